@@ -1,0 +1,51 @@
+"""Thread pools sized by the CPUs that this process may really use."""
+
+import functools
+import math
+import os
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_MOST_WORKERS = 8  # each holds a chunk in memory, and the single writer is the limit beyond this
+
+
+@functools.cache
+def worker_count() -> int:
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        with suppress(OSError, ValueError):  # no such control group, or no quota
+            quota, period = map(int, " ".join(Path("/sys/fs/cgroup", name).read_text() for name in files).split())
+            if quota > 0:
+                cpus = min(cpus, math.ceil(quota / period))
+    return min(cpus, _MOST_WORKERS)
+
+
+def ordered_map(function: Callable[[T], R], items: Iterable[T], workers: int | None = None) -> Generator[R]:
+    """`map` on threads, a few items ahead. Results and errors, those of `items` too, come in order."""
+    workers = workers or worker_count()
+    pending: deque[Future[R]] = deque()
+    remaining = iter(items)
+    pool = ThreadPoolExecutor(workers)
+    try:
+        while True:
+            try:
+                pending.append(pool.submit(function, next(remaining)))
+            except StopIteration:
+                break
+            except Exception as error:
+                pending.append(Future())
+                pending[-1].set_exception(error)
+                break
+            if len(pending) > workers + 1:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)

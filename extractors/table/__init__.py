@@ -1,0 +1,1 @@
+"""Batches to finished files: names, types, timestamps and the writers."""

@@ -1,0 +1,109 @@
+"""Between Arrow and NumPy without copying. pyarrow's own converters import pandas, which is slow to load."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+Ints = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+Bytes = NDArray[np.uint8]
+
+
+def from_numpy(values: NDArray[Any], valid: Mask | None = None) -> pa.Array:
+    """A numeric or boolean array, null where `valid` is false."""
+    values = np.ascontiguousarray(values, dtype=values.dtype.newbyteorder("="))
+    data = _bitmap(values) if values.dtype == np.bool_ else pa.py_buffer(values)
+    validity = None if valid is None else _bitmap(valid)
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [validity, data])
+
+
+def to_numpy(array: pa.Array, dtype: Any = np.int64) -> NDArray[Any]:
+    """The values of a fixed-width array. What lies under a null is undefined."""
+    if not len(array):
+        return np.empty(0, dtype)
+    return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * np.dtype(dtype).itemsize)
+
+
+def to_mask(array: pa.Array) -> Mask:
+    """A boolean array, false where it is null."""
+    if not len(array):
+        return np.zeros(0, np.bool_)
+    bits = np.unpackbits(np.frombuffer(array.buffers()[1], np.uint8), bitorder="little")
+    mask = bits[array.offset : array.offset + len(array)].view(np.bool_)
+    return mask & validity(array) if array.null_count else mask
+
+
+def validity(array: pa.Array) -> Mask:
+    return to_mask(array.is_valid()) if array.null_count else np.ones(len(array), np.bool_)
+
+
+def strings(values: Sequence[str | None]) -> pa.Array:
+    encoded = [b"" if value is None else value.encode() for value in values]
+    offsets = np.zeros(len(encoded) + 1, np.int32)
+    np.cumsum(np.fromiter(map(len, encoded), np.int32, len(encoded)), out=offsets[1:])
+    valid = np.array([value is not None for value in values]) if None in values else None
+    return from_offsets(offsets, b"".join(encoded), valid)
+
+
+def text_scalar(value: str | None) -> pa.Scalar:
+    return strings([value])[0]
+
+
+def from_offsets(offsets: NDArray[np.int32], data: bytes | Bytes, valid: Mask | None = None) -> pa.Array:
+    buffers = [None if valid is None else _bitmap(valid), pa.py_buffer(offsets), pa.py_buffer(data)]
+    return pa.Array.from_buffers(pa.string(), len(offsets) - 1, buffers)
+
+
+def text_bytes(text: pa.Array) -> tuple[NDArray[np.int32], Bytes]:
+    """A string or binary array's offsets, counted from zero, and its bytes."""
+    if not len(text):
+        return np.zeros(1, np.int32), np.empty(0, np.uint8)
+    _, offset_buffer, data = text.buffers()
+    offsets = np.frombuffer(offset_buffer, np.int32, len(text) + 1, text.offset * 4)
+    start, end = int(offsets[0]), int(offsets[-1])
+    values = np.frombuffer(data, np.uint8, end - start, start) if end > start else np.empty(0, np.uint8)
+    return (offsets - start if start else offsets), values
+
+
+def with_bytes(text: pa.Array, data: Bytes) -> pa.Array:
+    """`text` with other bytes of the same lengths."""
+    return from_offsets(text_bytes(text)[0], data, validity(text) if text.null_count else None)
+
+
+def slices(data: bytes | Bytes, starts: NDArray[Any], ends: NDArray[Any]) -> pa.Array:
+    """The strings `data[start:end]`, for ranges in rising order that do not overlap."""
+    if not len(starts):
+        return strings([])
+    offsets = np.empty(2 * len(starts), np.int32)
+    offsets[0::2], offsets[1::2] = starts, ends
+    every_other = from_numpy(np.arange(0, len(offsets), 2, dtype=np.int32))
+    return pc.take(from_offsets(offsets, data), every_other, boundscheck=False)
+
+
+def keep(array: pa.Array, mask: Mask) -> pa.Array:
+    return array.filter(from_numpy(mask))
+
+
+def nullify(array: pa.Array, mask: Mask) -> pa.Array:
+    return pc.if_else(from_numpy(mask), pa.nulls(1, array.type)[0], array) if mask.any() else array
+
+
+def matches(text: pa.Array, pattern: str) -> Mask:
+    """Where the whole value matches a regular expression."""
+    return to_mask(pc.match_substring_regex(text, f"^(?:{pattern})$"))
+
+
+def single(array: pa.Array | pa.ChunkedArray) -> pa.Array:
+    if not isinstance(array, pa.ChunkedArray):
+        return array
+    if array.num_chunks > 1:
+        return pa.concat_arrays(array.chunks)
+    return array.chunk(0) if array.num_chunks else pa.nulls(0, array.type)
+
+
+def _bitmap(mask: NDArray[Any]) -> pa.Buffer:
+    return pa.py_buffer(np.packbits(mask, bitorder="little"))

@@ -1,0 +1,251 @@
+"""Which rows are new: the window from `START` to `END`, and the cursor that earlier runs left."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from decimal import Context, Decimal
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from extractors import limits
+from extractors.errors import InvalidConfig, LimitExceeded, listed, shown, suggestion
+from extractors.model import Model
+from extractors.table import arrays, numbers
+from extractors.table.arrays import Ints, Mask
+from extractors.table.batch import Batch, Column
+from extractors.table.datetimes import SECOND, format_instant, parse_instant, parse_times
+from extractors.table.text import as_text
+from extractors.table.zones import instant_of, offset_at
+
+Kind = Literal["time", "local time", "number", "text"]
+Key = Decimal | str
+
+_KEY_TYPE = pa.decimal256(76, 30)
+_KEY_NUMBER = r"[+-]?[0-9]{1,40}(?:\.[0-9]{0,22})?(?:[eE][+-]?0?[0-6])?|[+-]?[0-9](?:\.[0-9]{0,17})?[eE]\+?[0-3]?[0-9]"
+_EXACT = Context(prec=80)
+
+
+class Mark(Model):
+    """Where the runs so far have got to. This is what a state file holds of a cursor."""
+
+    kind: Kind
+    floor: str | None = None
+    """Every row below this value is delivered. It is spelled as the source spelled it, to be sent back."""
+    delivered: dict[str, dict[str, int]] = {}  # noqa: RUF012 (Pydantic copies it)
+    """For each key from the floor up, the fingerprints of its delivered rows, with how many there were of each."""
+
+
+class Cursor:
+    """A source asks for rows from `since` on, ties included. The core then drops those it has already delivered."""
+
+    def __init__(
+        self,
+        column: str | None,
+        saved: Mark | None,
+        window: tuple[str | None, str | None],
+        lookback: Decimal,
+        zone: str | None,
+        remembering: bool,
+    ) -> None:
+        self.column, self._lookback, self._zone = column, lookback, zone
+        self.start, self.end = window
+        self._kind: Kind | None = saved.kind if saved else None
+        floor, end = saved.floor if saved else None, self.end
+        # A window wholly below the saved cursor is a backfill, which neither uses nor moves it.
+        backfill = floor and end and self._bounds_key(end) and not _below(self._key(floor), self._key(end, "END"))
+        self.remembering = remembering and column is not None and not backfill
+        self.mark = saved if self.remembering else None
+        self._saved = self.mark
+        self.start_pass(may_be_cut=False)
+
+    @property
+    def kind(self) -> Kind | None:
+        """What the cursor's values are, once a row has shown it."""
+        return self._kind
+
+    @property
+    def since(self) -> str | None:
+        """The lowest cursor value wanted: the saved one or `START`, whichever is higher."""
+        floor = self._saved.floor if self._saved else None
+        if floor is None or self.start is None:
+            return floor or self.start
+        higher_start = self._bounds_key(self.start) and _below(self._key(floor), self._key(self.start))
+        return self.start if higher_start else floor
+
+    def prepare(self, head: Sequence[Batch]) -> None:
+        """Learns from a table's first rows what kind of value the cursor holds."""
+        if self.column is None or not any(batch.rows for batch in head):
+            return
+        columns = [{**batch.columns, **batch.extras} for batch in head]
+        found = [as_text(named[self.column]).drop_null()[:50] for named in columns if self.column in named]
+        if not found:
+            names = list(dict.fromkeys(name for named in columns for name in named))
+            raise InvalidConfig(
+                f"CURSOR_COLUMN names {shown(self.column)}, but the columns are {listed(names)}."
+                f"{suggestion(self.column, names)}"
+            )
+        if self._kind is None and len(values := pa.concat_arrays(found)):
+            times = parse_times(values)
+            if arrays.matches(values, numbers.FINITE).all():
+                self._kind = "number"
+            elif times.by_order:
+                raise InvalidConfig(f"The dates in CURSOR_COLUMN, {shown(self.column)}, must start with the year.")
+            elif times.valid.any():
+                self._kind = "local time" if times.local[times.valid].all() else "time"
+            else:
+                self._kind = "text"
+
+    def read(self, columns: Mapping[str, Column], rows: int) -> tuple[pa.Array, pa.Array]:
+        """The cursor's values as text, and as keys that sort rightly, null where missing or unlike the rest."""
+        values = as_text(columns.get(self.column or "", pa.nulls(rows, pa.string())))
+        return values, self._keys(values)
+
+    def start_pass(self, may_be_cut: bool) -> None:
+        """`may_be_cut` says that rows below those read may stay unread."""
+        self._may_be_cut = may_be_cut
+        self._high: tuple[Key, str] | None = None
+        self._recent: list[tuple[pa.Array, dict[str, pa.Array]]] = []
+        delivered = self._saved.delivered if self._saved else {}
+        self._expected = Counter({(key, row): n for key, rows in delivered.items() for row, n in rows.items()})
+        self._highest_delivered = max(map(self._from_stored, delivered), default=None)
+
+    def select(self, keys: pa.Array | None, times: Ints, rows: Mapping[str, pa.Array]) -> Mask:
+        wanted = np.ones(len(times), np.bool_)
+        if not len(times):
+            return wanted
+        for bound, setting, is_start in ((self.start, "START", True), (self.end, "END", False)):
+            if bound is not None and keys is not None and self._bounds_key(bound):
+                wanted &= self._at_least(keys, self._key(bound, setting)) == is_start
+            elif bound is not None:
+                wanted &= (times >= instant_of(bound, self._zone, setting)) == is_start
+        if keys is None or self._saved is None:
+            return wanted
+        if self._saved.floor is not None:
+            wanted &= self._at_least(keys, self._key(self._saved.floor))
+        if self._highest_delivered is not None:
+            doubtful = wanted & arrays.to_mask(pc.less_equal(keys, self._scalar(self._highest_delivered)))
+            for row, entry in zip(np.flatnonzero(doubtful), _entries(keys, rows, doubtful), strict=True):
+                if self._expected[entry] > 0:
+                    self._expected[entry] -= 1
+                    wanted[row] = False
+        return wanted
+
+    def advance(self, values: pa.Array, keys: pa.Array, rows: Mapping[str, pa.Array], taken: Mask) -> None:
+        """Notes the rows that went to the output."""
+        if not self.remembering or not taken.any():
+            return
+        taken_keys = arrays.keep(keys, taken)
+        top = pc.max(taken_keys)
+        if self._high is None or _below(self._high[0], top.as_py()):
+            first = int(arrays.to_mask(pc.equal(taken_keys, top)).argmax())
+            self._high = top.as_py(), arrays.keep(values, taken)[first].as_py()
+        self._recent.append(
+            _part(keys, rows, taken if self._may_be_cut else taken & self._at_least(keys, self._floor()))
+        )
+        if not self._may_be_cut:
+            floor = self._floor()
+            parts = (_part(held, columns, self._at_least(held, floor)) for held, columns in self._recent)
+            self._recent = [part for part in parts if len(part[0])]
+        self._check_size(sum(len(held) for held, _ in self._recent))
+
+    def finish(self, was_cut: bool) -> None:
+        """Moves `mark` over the rows of a finished table."""
+        if self._high is None or self._kind is None:
+            return
+        floor = self.mark.floor if self.mark else None
+        if not (was_cut and self._may_be_cut) and (floor is None or _below(self._key(floor), self._floor())):
+            floor = self._spelled(self._floor()) if self._lookback else self._high[1]
+        delivered = {key: Counter(rows) for key, rows in (self.mark.delivered if self.mark else {}).items()}
+        lowest = None if floor is None else self._key(floor)
+        for keys, rows in self._recent:
+            needed = np.ones(len(keys), np.bool_) if lowest is None else self._at_least(keys, lowest)
+            for key, row in _entries(keys, rows, needed):
+                delivered.setdefault(key, Counter())[row] += 1
+        kept = {key: dict(rows) for key, rows in delivered.items() if not _below(self._from_stored(key), lowest)}
+        self._check_size(sum(map(len, kept.values())))
+        self.mark = Mark(kind=self._kind, floor=floor, delivered=kept)
+
+    def _floor(self) -> Key:
+        assert self._high is not None
+        high = self._high[0]
+        if isinstance(high, str):
+            if self._lookback:
+                raise InvalidConfig("LOOKBACK needs a CURSOR_COLUMN that holds times or numbers.")
+            return high
+        return _EXACT.subtract(high, self._lookback * (1 if self._kind == "number" else SECOND))
+
+    def _spelled(self, key: Key) -> str:
+        return _stored(key) if self._kind == "number" else format_instant(int(key), self._kind == "local time")
+
+    def _from_stored(self, text: str) -> Key:
+        return text if self._kind == "text" else Decimal(text)
+
+    def _bounds_key(self, bound: str) -> bool:
+        """Whether `START` or `END` is a value of the cursor. Otherwise it bounds the timestamp."""
+        return self._kind in ("time", "local time") or numbers.is_finite(bound) or parse_instant(bound) is None
+
+    def _keys(self, values: pa.Array) -> pa.Array:
+        if self._kind == "number":
+            return arrays.nullify(values, ~arrays.matches(values, _KEY_NUMBER)).cast(_KEY_TYPE)
+        if self._kind in ("time", "local time"):
+            times = parse_times(values)
+            like_the_rest = times.local == (self._kind == "local time")
+            return arrays.from_numpy(times.nanoseconds, times.valid & like_the_rest).cast(_KEY_TYPE)
+        return values
+
+    def _key(self, text: str, setting: str = "The state's cursor") -> Key:
+        key: Key | None = self._keys(arrays.strings([text]))[0].as_py()
+        if key is None and self._kind in ("time", "local time"):
+            instant = instant_of(text, self._zone, setting)
+            return Decimal(instant + (offset_at(instant, self._zone or "UTC") if self._kind == "local time" else 0))
+        if key is None:
+            raise InvalidConfig(f"{setting} is not a {self._kind}, as the values of CURSOR_COLUMN are.")
+        return key
+
+    def _scalar(self, key: Key) -> pa.Scalar:
+        return arrays.text_scalar(key) if isinstance(key, str) else arrays.strings([_stored(key)]).cast(_KEY_TYPE)[0]
+
+    def _at_least(self, keys: pa.Array, key: Key) -> Mask:
+        return arrays.to_mask(pc.greater_equal(keys, self._scalar(key)))
+
+    def _check_size(self, rows: int) -> None:
+        if rows > limits.CURSOR_TIES:
+            raise LimitExceeded(
+                f"The state would have to remember more than {limits.CURSOR_TIES:,} rows to tell them from new ones. "
+                "Choose a finer CURSOR_COLUMN, a shorter LOOKBACK, or no MAX_RECORDS."
+            )
+
+
+def _below(key: Key, other: Key | None) -> bool:
+    return other is not None and key < other  # type: ignore[operator]  # the keys of one cursor are of one type
+
+
+def _stored(key: Key) -> str:
+    return key if isinstance(key, str) else f"{key.normalize(_EXACT):f}"
+
+
+def _part(keys: pa.Array, rows: Mapping[str, pa.Array], mask: Mask) -> tuple[pa.Array, dict[str, pa.Array]]:
+    if mask.all():
+        return keys, dict(rows)
+    return arrays.keep(keys, mask), {name: arrays.keep(column, mask) for name, column in rows.items()}
+
+
+def _entries(keys: pa.Array, rows: Mapping[str, pa.Array], mask: Mask) -> Iterator[tuple[str, str]]:
+    """Each row's key and fingerprint. State files hold these, so the recipe must never change: it leaves out nulls
+    and the order of columns, and spells a whole float as an integer, so that a wider table still matches."""
+    if not mask.any():
+        return
+    keys, columns = _part(keys, rows, mask)
+    names = sorted(columns)
+    for key, *cells in zip(keys.to_pylist(), *(_cells(columns[name]) for name in names), strict=True):
+        text = "\0".join(f"{name}\0{cell}" for name, cell in zip(names, cells, strict=True) if cell is not None)
+        yield _stored(key), hashlib.blake2b(text.encode(), digest_size=12).hexdigest()
+
+
+def _cells(column: pa.Array) -> list[object]:
+    if not pa.types.is_floating(column.type):
+        return list(as_text(column).to_pylist())
+    return [int(value) if value is not None and value.is_integer() else value for value in column.to_pylist()]

@@ -1,0 +1,118 @@
+"""Writing batches of one schema to a Parquet or CSV file, on a thread of its own."""
+
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, Protocol
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from extractors.limits import MIB
+from extractors.scratch import writing
+
+_GROUP_BYTES = 12 * MIB
+_GROUP_BYTES_PER_COLUMN = 24 * 1024  # each column of each row group costs memory in the footer, and time
+_MOST_GROUP_BYTES = 40 * MIB
+_COMPRESSION_SAMPLE = 1 << 15
+_WORTHWHILE_RATIO = 0.75
+
+
+class _Encoder(Protocol):
+    def write(self, rows: pa.Table) -> None: ...
+    def close(self) -> None: ...
+
+
+class Sink:
+    """Gathers batches into groups, and encodes one group while the next is gathered."""
+
+    def __init__(self, path: Path, file_format: str, schema: pa.Schema) -> None:
+        self._schema, self._folder = schema, path.parent
+        self._group_bytes = min(max(_GROUP_BYTES, len(schema) * _GROUP_BYTES_PER_COLUMN), _MOST_GROUP_BYTES)
+        self._group: list[pa.RecordBatch] = []
+        self._size = 0
+        self._thread = ThreadPoolExecutor(1)
+        self._writing: Future[None] | None = None
+        with writing(self._folder):
+            self._encoder: _Encoder = _Csv(path, schema) if file_format == "csv" else _Parquet(path, schema)
+
+    def write(self, batch: pa.RecordBatch) -> None:
+        self._group.append(batch)
+        self._size += batch.get_total_buffer_size()
+        if self._size >= self._group_bytes:
+            self._flush()
+
+    def finish(self) -> None:
+        self._flush()
+        self._wait()
+        with writing(self._folder):
+            self._encoder.close()
+        self._thread.shutdown()
+
+    def abandon(self) -> None:
+        self._thread.submit(self._encoder.close)  # what went wrong first is already on its way to the user
+        self._thread.shutdown()
+
+    def _flush(self) -> None:
+        self._wait()
+        if self._group:
+            self._writing = self._thread.submit(self._encoder.write, pa.Table.from_batches(self._group, self._schema))
+        self._group, self._size = [], 0
+
+    def _wait(self) -> None:
+        if self._writing:
+            with writing(self._folder):
+                self._writing.result()
+
+
+class _Parquet:
+    def __init__(self, path: Path, schema: pa.Schema) -> None:
+        self._file, self._schema = pa.OSFile(str(path), "wb"), schema
+        self._writer: pq.ParquetWriter | None = None
+
+    def write(self, rows: pa.Table) -> None:
+        self._writer = self._writer or self._open(rows)
+        self._writer.write_table(rows)
+
+    def close(self) -> None:
+        with self._file:
+            (self._writer or self._open(None)).close()
+
+    def _open(self, sample: pa.Table | None) -> pq.ParquetWriter:
+        # Dictionaries and statistics for every column, and Snappy on noisy floats, would triple the writer's time.
+        compression: Any = "snappy"
+        if sample is not None and not any(pa.types.is_nested(field.type) for field in self._schema):
+            columns = zip(sample.column_names, sample.columns, strict=True)
+            compression = {name: "snappy" if _compresses(column.chunk(0)) else "none" for name, column in columns}
+        return pq.ParquetWriter(
+            self._file,
+            self._schema,
+            compression=compression,
+            use_dictionary=[field.name for field in self._schema if field.type == pa.string()],
+            write_statistics=[self._schema.names[0]],
+        )
+
+
+def _compresses(values: pa.Array) -> bool:
+    if values.type != pa.float64() or len(values) < 100:
+        return True
+    sample = values.buffers()[1].slice(values.offset * 8, min(len(values) * 8, _COMPRESSION_SAMPLE))
+    return bool(pa.compress(sample, "snappy").size < sample.size * _WORTHWHILE_RATIO)
+
+
+class _Csv:
+    """Polars, because Arrow writes the float 1.0 as `1`, from which the platform would take a column for integers."""
+
+    def __init__(self, path: Path, schema: pa.Schema) -> None:
+        self._file = path.open("wb", buffering=0)
+        self._write(pa.Table.from_batches([], schema), header=True)
+
+    def write(self, rows: pa.Table) -> None:
+        self._write(rows, header=False)
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _write(self, rows: pa.Table, header: bool) -> None:
+        import polars as pl
+
+        pl.DataFrame(rows).write_csv(self._file, include_header=header)

@@ -1,0 +1,252 @@
+"""Choosing the time column and its reading from the first rows of a table."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Literal
+
+import pyarrow as pa
+
+from extractors.errors import AmbiguousInput, InvalidConfig, MalformedInput, listed, shown, suggestion
+from extractors.table import arrays, epochs
+from extractors.table.batch import Batch, Column, Table, Written
+from extractors.table.datetimes import DAY, Form, form_of, parse_instant, parse_times
+from extractors.table.numbers import MISSING_WORDS
+from extractors.table.options import TableOptions
+from extractors.table.text import as_text
+from extractors.table.units import split_unit
+
+SAMPLED_VALUES = 50
+
+_PLAIN_NAMES = [("timestamp",), ("time", "datetime")]
+_TIME_WORDS = {"timestamp", "time", "datetime", "date", "ts", "epoch", "utc", "unix", "unixtime", "elapsed", "zeit"}
+_TIME_NAMES = {"t", "seconds", "secs", "millis", "micros", "created", "updated", "datum", "uhrzeit", "zeitstempel"}
+_QUALIFIERS = {"since", "start", "relative", "rel", "local", "gmt"}
+_UNIT_WORDS = {
+    "seconds": "s sec secs second seconds",
+    "milliseconds": "ms msec millis milliseconds",
+    "microseconds": "us µs μs usec micros microseconds",
+    "nanoseconds": "ns nsec nanos nanoseconds",
+    "minutes": "min mins minutes",
+    "hours": "h hr hrs hours",
+    "days": "days",
+}
+_UNIT_OF_WORD = {word: unit for unit, words in _UNIT_WORDS.items() for word in words.split()}
+_NAMED_ZONE = re.compile(r"(?:GMT|UTC) ?[+-] ?0?[1-9]|\b(?:[ECMP][SD]T|[CEWM]ES?[TZ]|BST|IST|JST|KST|AE[SD]T)\b")
+
+
+@dataclass(frozen=True)
+class TimeReading:
+    """Where a table's time comes from."""
+
+    kind: Literal["dates", "clock", "number", "rate", "snapshot"]
+    columns: tuple[str, ...] = ()
+    format: str | None = None
+    guessed: bool = False
+    """The unit of an epoch was told from its size, so a value far from that size is a bad record."""
+
+    def __str__(self) -> str:
+        if not self.columns:
+            return "SAMPLE_RATE" if self.kind == "rate" else "the time of arrival"
+        return f"{listed(self.columns)} as {self.format or self.kind}"
+
+
+def is_time_name(name: str) -> bool:
+    words = _words(name)
+    return bool(_TIME_WORDS.intersection(words)) or (bool(words) and words[0] in _TIME_NAMES and len(_core(name)) <= 1)
+
+
+def choose_time(table: Table, head: Sequence[Batch], options: TableOptions, cursor: str | None) -> TimeReading:
+    samples = _Samples(head, options)
+    wanted = options.timestamp_column or (None if options.sample_rate else table.time_column)
+    if wanted == "@now":
+        return TimeReading("snapshot")
+    if wanted is None and options.sample_rate:
+        if options.time_origin is None:
+            raise AmbiguousInput("SAMPLE_RATE gives elapsed time. Set TIME_ORIGIN to the time of the first row.")
+        return TimeReading("rate")
+    has_rows = any(batch.rows for batch in head)
+    if wanted is not None:
+        names = (wanted,) if wanted in samples.names else tuple(name.strip() for name in wanted.split(","))
+        for name in names:
+            if name not in samples.names and has_rows:
+                raise InvalidConfig(
+                    f"TIMESTAMP_COLUMN names {shown(name)}, but the columns of {table.name} are "
+                    f"{listed(samples.names)}.{suggestion(name, samples.names)}"
+                )
+        return samples.reading(names)
+    candidates = samples.candidates()
+    if len(candidates) > 1:
+        plain = [[names for names in candidates if "".join(_core(" ".join(names))) in tier] for tier in _PLAIN_NAMES]
+        candidates = next(filter(None, [*plain, [names for names in candidates if names == (cursor,)], candidates]))
+    if len(candidates) == 1:
+        return samples.reading(candidates[0])
+    if not has_rows or (not candidates and (table.live or all(batch.live for batch in head))):
+        return TimeReading("snapshot")
+    if candidates:
+        raise AmbiguousInput(
+            f"{listed(','.join(names) for names in candidates)} could each be the time of {table.name}. "
+            "Set TIMESTAMP_COLUMN to one of them."
+        )
+    raise AmbiguousInput(
+        f"No column of {table.name} looks like a time; it has {listed(samples.names)}. Set TIMESTAMP_COLUMN to the "
+        "time column (with TIMESTAMP_FORMAT if it is spelled oddly) or to @now, or set SAMPLE_RATE and TIME_ORIGIN."
+    )
+
+
+def _words(name: str) -> list[str]:
+    return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", split_unit(name)[0]).lower())
+
+
+def _core(name: str) -> list[str]:
+    """The words of a name, less those that only say how its time is counted."""
+    words = _words(re.sub(r"(?i)time[ _-]?stamp", " timestamp ", name))
+    return [word for word in words if word not in _UNIT_OF_WORD and word not in _QUALIFIERS and word != "utc"]
+
+
+class _Samples:
+    """The first values of each column."""
+
+    def __init__(self, head: Sequence[Batch], options: TableOptions) -> None:
+        self._head, self._options = head, options
+        self._pattern = None if options.timestamp_format in epochs.NUMERIC_FORMATS else options.timestamp_format
+        self._units: Mapping[str, str] = {name: unit for batch in head for name, unit in batch.units.items()}
+        self._own = list(dict.fromkeys(name for batch in head for name in batch.columns))
+        self.names = [*self._own, *dict.fromkeys(name for batch in head for name in batch.extras)]
+
+    def candidates(self) -> list[tuple[str, ...]]:
+        forms = {name: form for name in self._own if (form := self._form(name))}
+        dates = [name for name, form in forms.items() if form.has_day and not form.has_clock]
+        clocks = [name for name, form in forms.items() if not form.has_day]
+        found: list[tuple[str, ...]] = [(name,) for name, form in forms.items() if form.has_day]
+        if len(clocks) > 1:
+            clocks = [name for name in clocks if _core(name) in (["time"], ["uhrzeit"], ["zeit"])] or clocks
+        if not dates and len(clocks) == 1:  # a workbook keeps a date as its midnight
+            dates = [name for (name,) in found if all("00:00:00" in value for value in self._values(name))]
+        if dates and clocks:
+            found = [names for names in found if names[0] not in dates]
+            found += [(date, clock) for date in dates for clock in clocks]
+        used = {name for names in found for name in names}
+        return found + [(name,) for name in self._own if name not in used and self._named_as_time(name)]
+
+    def reading(self, names: tuple[str, ...]) -> TimeReading:
+        options, name = self._options, names[0]
+        given, values = options.timestamp_format, self._values(name)
+        if given in epochs.NUMERIC_FORMATS:
+            return self._with_origin(TimeReading("number", names, given))
+        form = self._form(name, by_name=True)
+        if len(names) > 1 or form or given or not values:
+            return self._text_reading(TimeReading("dates", names, given), form if len(names) == 1 else None, values)
+        if _is_native(self._columns(name)[0], pa.types.is_duration):
+            return self._with_origin(TimeReading("number", names, "relative_nanoseconds"))
+        numeric = [epochs.to_decimal(value) for value in values if epochs.is_number(value)]
+        if not numeric:
+            raise MalformedInput(
+                f"The time column {shown(name)} holds values such as {shown(values[0])}, which are in no known "
+                "spelling. Set TIMESTAMP_FORMAT to their strftime pattern, or TIMESTAMP_COLUMN to another column."
+            )
+        if (unit := self._epoch_unit(name)) and not options.time_origin:
+            return TimeReading("number", names, f"epoch_{unit}", guessed=True)
+        stated = [_UNIT_OF_WORD.get(word) for word in [self._unit(name).lower(), *reversed(_words(name))]]
+        steps = [later - earlier for earlier, later in pairwise(numeric) if later > earlier]
+        like_seconds = any(value % 1 for value in numeric) or min(steps, default=0) < 10
+        elapsed_unit = next(filter(None, stated), "seconds" if like_seconds else None)
+        if options.time_origin and (unit or not elapsed_unit):
+            raise AmbiguousInput(
+                f"Nothing says what unit the times in {shown(name)} count in, or from when. Set TIMESTAMP_FORMAT, "
+                "for example to relative_seconds, relative_milliseconds or epoch_seconds."
+            )
+        return self._with_origin(TimeReading("number", names, f"relative_{elapsed_unit}"))
+
+    def _text_reading(self, reading: TimeReading, form: Form | None, values: list[str]) -> TimeReading:
+        header = " ".join(f"{name} {self._unit(name)}" for name in reading.columns)
+        zone = _NAMED_ZONE.search(header)
+        if zone and not self._options.timezone and parse_times(arrays.strings(values), self._pattern).local.any():
+            raise AmbiguousInput(
+                f"The header {shown(header.strip())} names a time zone. Set TIMEZONE to its IANA name."
+            )
+        if form is None or form.has_year:
+            return reading
+        reading = self._with_origin(reading if form.has_day else replace(reading, kind="clock"), elapsed=True)
+        origin = parse_instant(self._options.time_origin or "")
+        if reading.kind == "dates" or reading.format or origin is None or origin[0] % DAY == 0:
+            return reading
+        first = parse_times(arrays.strings(values[:1]), dated=False).nanoseconds[0]
+        if first >= origin[0] % DAY or values[0].count(":") < 2:
+            raise AmbiguousInput(
+                f"{shown(values[0])} may be a time of day or the time since TIME_ORIGIN. Set TIMESTAMP_FORMAT to "
+                "%H:%M:%S.%f for the first, or to relative_seconds for the second."
+            )
+        return replace(reading, kind="number", format="relative_seconds")
+
+    def _with_origin(self, reading: TimeReading, elapsed: bool = False) -> TimeReading:
+        if (elapsed or str(reading.format).startswith("relative_")) and not self._options.time_origin:
+            example = "".join(f", such as {shown(value)}" for value in self._values(reading.columns[0])[:1])
+            raise AmbiguousInput(
+                f"The values of {listed(reading.columns)}{example}, do not say when they were recorded. Set "
+                "TIME_ORIGIN to the start of the recording or, if they count from an epoch, TIMESTAMP_FORMAT to one "
+                "such as epoch_seconds or excel_1900."
+            )
+        return reading
+
+    def _columns(self, name: str) -> list[Column]:
+        found = (batch.columns.get(name, batch.extras.get(name)) for batch in self._head)
+        return [column for column in found if column is not None]
+
+    def _values(self, name: str, most: int = SAMPLED_VALUES) -> list[str]:
+        values: list[str] = []
+        for column in self._columns(name):
+            array = column.text if isinstance(column, Written) else column
+            first = (array.drop_null() if array.null_count else array)[: most - len(values)]
+            values += [value.strip() for value in as_text(first).to_pylist() if value not in MISSING_WORDS]
+            if len(values) >= most:
+                break
+        return values
+
+    def _unit(self, name: str) -> str:
+        return self._units.get(name) or split_unit(name)[1] or ""
+
+    def _form(self, name: str, by_name: bool = False) -> Form | None:
+        """What most of a column's values say, if they are dates or times."""
+        named = by_name or is_time_name(name)
+        if not named and all(epochs.is_number(value) for value in self._values(name, 2)):
+            return None  # 20240514 is a date only under a name that says so
+        values = self._values(name)
+        pattern = (
+            None if any(_is_native(column, pa.types.is_temporal) for column in self._columns(name)) else self._pattern
+        )
+        numeric = any(map(epochs.is_number, values[:1]))
+        if numeric and parse_times(arrays.strings(values), pattern, year=2000).valid.mean() < 0.9:
+            return None
+        forms = Counter(form_of(value, pattern) or form_of(value) for value in values)
+        del forms[None]
+        return forms.most_common(1)[0][0] if forms.total() > (0 if named else len(values) / 2) else None
+
+    def _epoch_unit(self, name: str) -> str | None:
+        numeric = [epochs.to_decimal(value) for value in self._values(name) if epochs.is_number(value)]
+        span = epochs.PLAUSIBLE
+        units = Counter(
+            unit for value in numeric for unit, scale in epochs.UNITS.items() if span.start <= value * scale < span.stop
+        )
+        return units.most_common(1)[0][0] if units else None
+
+    def _named_as_time(self, name: str) -> bool:
+        """Whether a column of something other than dates is, by its name, the time."""
+        words, core = _words(name), _core(name)
+        if "".join(core) in ("timestamp", "time", "datetime"):
+            return True
+        if not (is_time_name(name) or words[-1:] == ["at"]):
+            return False
+        if self._epoch_unit(name):
+            return True
+        # `response_time` is a measurement, while `elapsed_ms` and `t` are clocks; `T` is a temperature.
+        only_time_words = (
+            set(core) <= _TIME_WORDS | _TIME_NAMES and not name.startswith(("T ", "T[", "T(")) and name != "T"
+        )
+        return only_time_words and bool(self._values(name, 1)) and core not in (["created"], ["updated"])
+
+
+def _is_native(column: Column, test: Callable[[pa.DataType], bool]) -> bool:
+    return not isinstance(column, Written) and test(column.type)
