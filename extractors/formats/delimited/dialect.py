@@ -1,0 +1,213 @@
+"""Telling a file's delimiter and heading from its first lines."""
+
+import functools
+import re
+from collections import Counter
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from extractors import limits
+from extractors.errors import AmbiguousInput
+from extractors.formats.blocks import count_line_breaks, last_line_end, record_too_large
+from extractors.formats.decoding import require_utf8
+from extractors.formats.delimited.quotes import find_quotes, record_spans
+from extractors.formats.grid import TEXT, Heading, Row, find_heading
+from extractors.formats.options import FormatOptions
+from extractors.formats.stream import Stream
+from extractors.table.batch import Syntax
+from extractors.table.names import check_column_count
+
+_COMMENT = re.compile(rb"[ \t]*(?:#(?!N/A)|//|%+ |; )")
+_SEPARATOR_LINE = re.compile(rb'"?sep=(.)"?[,;\t]*\r?\n', re.IGNORECASE)
+_SAMPLE_BYTES = 1 << 18
+_SAMPLE_RECORDS = 2000
+_SAMPLE_CELLS = 20_000
+_GLANCE_RECORDS = 12
+_NO_DELIMITER = "\x1f"
+
+
+class Dialect(NamedTuple):
+    delimiter: str
+    """A space stands for any run of spaces and tabs."""
+    least_gap: int = 1
+    """Spaces in a row that part two aligned cells."""
+    whole_times: bool = False
+    """The one space between a date and its time parts nothing."""
+
+    @property
+    def syntax(self) -> Syntax:
+        return {",": Syntax.COMMA_SEPARATED, ";": Syntax.SEMICOLON_SEPARATED}.get(self.delimiter, Syntax.CELL)
+
+    def comment_mark(self, record: bytes) -> int:
+        """The length of the mark that starts a comment line, or 0."""
+        mark, delimiter = _COMMENT.match(record), self.delimiter.encode()
+        if not mark or mark[0].strip() == delimiter or (record[:2] == b"#" + delimiter and delimiter != b" "):
+            return 0  # the last two are an empty first cell, and a column named "#"
+        return mark.end()
+
+    def split(self, record: str) -> list[str]:
+        if self.delimiter != " " and '"' not in record:
+            return [cell.strip() for cell in record.split(self.delimiter, limits.COLUMNS)]
+        found = _cell_pattern(self).findall(record.strip() + "  " if self.delimiter == " " else record + self.delimiter)
+        return [(quoted.replace('""', '"') or plain).strip() for quoted, plain in found]
+
+
+_ALIGNED = (Dialect(" ", 1), Dialect(" ", 1, whole_times=True), Dialect(" ", 2))
+_DELIMITED = tuple(map(Dialect, ",;\t|"))
+
+
+@dataclass(frozen=True)
+class Layout:
+    dialect: Dialect
+    heading: Heading
+    data_offset: int
+    data_line: int
+    preamble: frozenset[bytes]
+    """The lines above the data with their digits made alike, to know them again where files were concatenated."""
+    skipped_lines: int
+    hash_starts_data: bool
+    """The first column holds text, such as `#12`, so only a line that does not fit the table is a comment."""
+    is_table: bool
+    """Convincing even in a file that may be plain text."""
+
+
+def alike_digits(line: bytes) -> bytes:
+    return re.sub(rb"[0-9]+", b"0", line.removeprefix(b"\xef\xbb\xbf").strip())
+
+
+def find_layout(stream: Stream, options: FormatOptions) -> Layout:
+    data = _sample(stream, options.header_row or 0)
+    require_utf8(data, stream.name, 1)
+    declared = _SEPARATOR_LINE.match(data)
+    delimiter = options.delimiter or (declared and declared[1].decode())
+    dialects: tuple[Dialect, ...]
+    if delimiter:
+        dialects = _ALIGNED if delimiter == " " else (Dialect(delimiter),)
+    else:
+        dialects = (*(dialect for dialect in _DELIMITED if dialect.delimiter.encode() in data), Dialect(_NO_DELIMITER))
+    if options.header_row is None and not declared:
+        # Most files start with their header, and a glance at both ends of the sample is enough to see it.
+        glance = _best(data, dialects, _GLANCE_RECORDS)
+        if glance.is_table and glance.has_header and not glance.rows[0].values and glance.agreement == 1:
+            layout = glance.layout(stream.name, options)
+            if layout.heading.header == 0:
+                return layout
+    reading = _best(data, dialects, _SAMPLE_RECORDS + (options.header_row or 0))
+    if not delimiter and reading.width == 1:
+        aligned = _best(data, _ALIGNED, _SAMPLE_RECORDS + (options.header_row or 0))
+        reading = aligned if aligned.is_table and aligned.values > reading.values else reading
+    if declared:
+        reading.rows[0] = Row([])
+    return reading.layout(stream.name, options)
+
+
+def _sample(stream: Stream, least_lines: int) -> bytes:
+    size = _SAMPLE_BYTES
+    while len(data := stream.peek(size)) == size:
+        lines = count_line_breaks(data)
+        if lines > least_lines + _GLANCE_RECORDS or (size > limits.RECORD_BYTES // 8 and lines > least_lines + 1):
+            return data[: last_line_end(data)]
+        if size > limits.RECORD_BYTES:
+            if lines:
+                return data[: last_line_end(data)]
+            raise record_too_large(f"{stream.name} line 1")
+        size = min(size * 4, limits.RECORD_BYTES + 1)
+    return data.rstrip(b"\x1a")
+
+
+def _best(data: bytes, dialects: tuple[Dialect, ...], most_records: int) -> "_Reading":
+    return max((_Reading(data, dialect, most_records) for dialect in dialects), key=_Reading.score)
+
+
+class _Reading:
+    """The sample, as one dialect reads it."""
+
+    def __init__(self, data: bytes, dialect: Dialect, most_records: int) -> None:
+        self._data, self._dialect = data, dialect
+        quotes = find_quotes(data, ord(dialect.delimiter))
+        inside = quotes.inside(len(data)) if len(quotes.opens) else None
+        self._starts, self._ends = record_spans(np.frombuffer(data, np.uint8), inside)
+        self.rows: list[Row] = []
+        cells = 0
+        for index in range(min(most_records, len(self._starts))):
+            self.rows.append(self._row(index))
+            cells += len(self.rows[-1].cells)
+            if cells > _SAMPLE_CELLS and len(self.rows) > most_records - _SAMPLE_RECORDS + 5 and self.rows[-1].values:
+                break
+        last = [self._row(len(self._starts) - 1)] if most_records == _GLANCE_RECORDS and len(self._starts) else []
+        present = [row for row in self.rows + last if row.filled and not row.is_comment]
+        widths = Counter(len(row.cells) for row in present if row.is_record) or Counter(
+            len(row.cells) for row in present
+        )
+        self.width = max(widths, key=lambda width: widths[width] * min(width, 8), default=1)
+        fitting = [row for row in present if len(row.cells) == self.width]
+        start = present.index(fitting[0]) if fitting else 0
+        self.agreement = len(fitting) / max(len(present) - start, 1)
+        self.values = sum(row.values for row in fitting) / max(len(fitting), 1)
+        records = [row for row in fitting if row.is_record and row not in last]
+        first_record = next((row for row in records if row.kind(0) != TEXT), records[0] if records else None)
+        header_rows = self.rows[: self.rows.index(first_record)] if first_record else fitting[:1]
+        extent = max((row.extent for row in fitting), default=0)
+        self.has_header = any(
+            row.filled and extent <= len(row.cells) and row.extent <= self.width and TEXT in row.kinds
+            for row in header_rows
+        )
+        mostly_values = self.values >= 0.75 * extent
+        self.is_table = (
+            self.width > 1 and self.agreement > 0.8 and self.values > 0 and (self.has_header or mostly_values)
+        )
+
+    def score(self) -> tuple[float, ...]:
+        splits = self.width > 1 or self.values > 0
+        return (
+            splits,
+            self.values > 0 and self.has_header,
+            self.agreement > 0.8,
+            self.values,
+            self.agreement,
+            self.width,
+        )
+
+    def layout(self, name: str, options: FormatOptions) -> Layout:
+        header = None
+        if options.header_row:
+            lines = [count_line_breaks(self._data[:start]) + 1 for start in self._starts[: len(self.rows)].tolist()]
+            header = lines.index(options.header_row) if options.header_row in lines else len(self.rows)
+        try:
+            heading = find_heading(self.rows, name, header, headless=options.header_row == 0)
+        except AmbiguousInput:
+            if self.is_table or options.file_format == "csv":
+                raise
+            heading = find_heading(self.rows, name, headless=True)  # prose, most likely
+        offset = int(self._starts[heading.first_data]) if heading.first_data < len(self._starts) else len(self._data)
+        above = self._data[:offset]
+        return Layout(
+            self._dialect,
+            heading,
+            offset,
+            count_line_breaks(above) + 1,
+            frozenset(map(alike_digits, above.splitlines())),
+            heading.first_data - (heading.header is not None) - bool(heading.units),
+            hash_starts_data=heading.anchor != 0
+            and not any(row.is_record and row.kind(0) != TEXT for row in self.rows),
+            is_table=self.is_table,
+        )
+
+    def _row(self, index: int) -> Row:
+        record = self._data[self._starts[index] : self._ends[index]]
+        comment = self._dialect.comment_mark(record)
+        cells = self._dialect.split(record[comment:].decode())
+        if index == 0 and self._dialect.delimiter != " ":
+            check_column_count(len(cells))
+        return Row(cells[: limits.COLUMNS + 1], is_comment=comment > 0)
+
+
+@functools.cache
+def _cell_pattern(dialect: Dialect) -> re.Pattern[str]:
+    gap = re.escape(dialect.delimiter)
+    if dialect.delimiter == " ":
+        gap = r"(?:[ \t]{2,}|\t)" if dialect.least_gap > 1 else r"[ \t]+"
+        gap = rf"(?!(?<=[0-9]) [0-9]{{1,2}}:){gap}" if dialect.whole_times else gap
+    return re.compile(rf'(?: *+"((?:[^"]|"")*+)" *?|(.*?)){gap}', re.DOTALL)

@@ -1,0 +1,119 @@
+"""The exact path: a block with anything untidy in it, rewritten as clean records of one width."""
+
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+
+from extractors.formats.blocks import CR, LF, SPACE, Block
+from extractors.formats.delimited.dialect import Dialect, Layout, alike_digits
+from extractors.formats.delimited.quotes import Quotes, record_spans
+from extractors.table.arrays import Bytes, Ints, Mask
+from extractors.table.batch import Reject
+
+ALIGNED_DELIMITER = "\x1f"
+_TAB, _HASH, _COLON, _ZERO = b"\t#:0"
+
+
+class Sifted(NamedTuple):
+    data: Bytes
+    starts: Ints
+    ends: Ints
+    """The spans, in the original block, of the records that are left."""
+    rejects: list[Reject]
+    counts: Counter[str]
+
+
+def has_padding(block: Block, delimiter: int) -> bool:
+    if SPACE not in block.data:
+        return False
+    values = block.bytes
+    spaces, edges = values == SPACE, (values == delimiter) | (values <= CR)
+    return bool(spaces[0] or spaces[-1] or (spaces[1:] & edges[:-1]).any() or (spaces[:-1] & edges[1:]).any())
+
+
+def sift(block: Block, layout: Layout, quotes: Quotes) -> Sifted:
+    values, width = block.bytes, len(layout.heading.names)
+    inside = quotes.inside(len(values)) if len(quotes.opens) else None
+    starts, ends = record_spans(values, inside)
+    kept, delimiters = _cells(values, inside, layout.dialect)
+    first_delimiter = np.searchsorted(delimiters, starts)
+    fields = np.diff(first_delimiter, append=len(delimiters)) + 1
+    dropped_bytes = np.flatnonzero(~kept)
+
+    def kept_between(low: Ints, high: Ints) -> Ints:
+        return high - low - (np.searchsorted(dropped_bytes, high) - np.searchsorted(dropped_bytes, low))
+
+    blank = kept_between(starts, ends) == fields - 1
+    fits = (fields >= layout.heading.named) & (fields <= width)
+    long = np.flatnonzero(fields > width)
+    surplus = delimiters[first_delimiter[long] + width - 1]
+    fits[long] = kept_between(surplus, ends[long]) == fields[long] - width  # nothing but trailing delimiters
+    if len(ends) and ends[-1] == len(values) and fields[-1] < layout.heading.width <= width + 1:
+        fits[-1] = False  # the other lines end in a delimiter, so this one was cut
+    broken = np.zeros(len(starts), np.bool_)
+    broken[np.searchsorted(starts, quotes.broken, side="right") - 1] = True
+    good = fits & ~blank & ~broken
+    counts = Counter({"blank lines skipped": int(blank.sum())})
+    bad = []
+    for index in np.flatnonzero(~blank & (~good | (values.take(starts, mode="clip") == _HASH))).tolist():
+        record = block.data[starts[index] : ends[index]]
+        is_data = layout.hash_starts_data and (good[index] or record[1:2].isalnum())
+        if layout.dialect.comment_mark(record) and not is_data:
+            counts["comment lines skipped"] += 1
+        elif good[index]:
+            continue
+        elif alike_digits(record) in layout.preamble:
+            counts["repeated header lines skipped"] += 1
+        else:
+            wrong_width = f"its number of fields is {fields[index]}, where the table has {layout.heading.named}"
+            bad.append(
+                (index, "a quoted field is not closed before the next delimiter" if broken[index] else wrong_width)
+            )
+        good[index] = False
+    rows_before = np.cumsum(good)
+    rejects = [block.reject(reason, starts[index], ends[index], int(rows_before[index])) for index, reason in bad]
+
+    clean = np.append(values, np.uint8(LF))
+    clean[delimiters] = ord(
+        delimiter := ALIGNED_DELIMITER if layout.dialect.delimiter == " " else layout.dialect.delimiter
+    )
+    clean[ends] = LF
+    content_ends = np.where(good, ends, starts)
+    content_ends[long] = np.where(good[long], surplus, starts[long])
+    kept = np.append(kept, True) & _within(starts, content_ends, len(clean))
+    kept[ends[good]] = True
+    clean = clean[kept]
+    if (short := np.flatnonzero(good & (fields < width))).size:
+        line_ends = np.cumsum(np.where(good, kept_between(starts, content_ends) + 1, 0)) - 1
+        clean = np.insert(clean, np.repeat(line_ends[short], width - fields[short]), ord(delimiter))
+    return Sifted(clean, starts[good], ends[good], rejects, +counts)
+
+
+def _within(starts: Ints, ends: Ints, size: int) -> Mask:
+    return Quotes(starts, ends).inside(size)
+
+
+def _cells(values: Bytes, inside: Mask | None, dialect: Dialect) -> tuple[Mask, Ints]:
+    """Which bytes are not padding, and where the delimiters are."""
+    aligned = dialect.delimiter == " "
+    spaces = (values == SPACE) | (values == _TAB) if aligned else values == SPACE
+    is_delimiter = np.zeros(len(values), np.bool_) if aligned else values == ord(dialect.delimiter)
+    if inside is not None:
+        spaces &= ~inside
+        is_delimiter &= ~inside
+    edges = np.flatnonzero(np.diff(spaces, prepend=False, append=False))
+    starts, ends = edges[0::2], edges[1::2]
+    is_edge = np.concatenate([[True], is_delimiter | (values == LF) | (values == CR), [True]])
+    padding = is_edge[starts] | is_edge[ends + 1]
+    if not aligned:
+        return ~_within(starts[padding], ends[padding], len(values)), np.flatnonzero(is_delimiter)
+    gaps = ~padding & ((ends - starts >= dialect.least_gap) | (values[starts] == _TAB))
+    if dialect.whole_times:
+        before, *after = (values.take(starts + step, mode="clip") for step in (-1, 1, 2, 3))
+        hour_follows = (after[0] - _ZERO <= 9) & (
+            (after[1] == _COLON) | ((after[1] - _ZERO <= 9) & (after[2] == _COLON))
+        )
+        gaps &= ~((values[starts] == SPACE) & (before - _ZERO <= 9) & hour_follows)
+    dropped = padding | gaps
+    return ~_within((starts + gaps)[dropped], ends[dropped], len(values)), starts[gaps]

@@ -1,0 +1,49 @@
+"""JSON and JSON Lines to chunks."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from functools import partial
+
+from extractors.formats import stream as streams
+from extractors.formats.blocks import line_blocks
+from extractors.formats.json.document import CutShort, Walker, gathered, split_path
+from extractors.formats.json.records import parse
+from extractors.formats.json.structure import OPEN_OBJECT
+from extractors.formats.stream import Stream
+from extractors.table.batch import Batch, Chunk
+
+_SAMPLE_BYTES = 1 << 16
+_CELLS_PER_CHUNK = 1 << 22
+_OBJECT_LINES = re.compile(rb"\}[ \t\r]*\n\{[^\n]*\}[ \t\r]*(?:\n|\Z)")
+_KEY = re.compile(rb'"([^"]*)" ?:')
+
+
+def read(stream: Stream, records_path: str | None, is_lines: bool) -> Iterator[Chunk]:
+    """`is_lines` is what the name says; the content may say otherwise."""
+    sample = stream.peek(_SAMPLE_BYTES).lstrip()
+    size = _chunk_size(sample)
+    first_line = sample.partition(b"\n")[0].rstrip()
+    is_document = sample[:1] == b"[" or first_line == b"{" or split_path(records_path or "")
+    if not is_document and (is_lines or _OBJECT_LINES.search(sample)):
+        first_byte = OPEN_OBJECT if b"{" in sample or not sample else sample[0]
+        yield from (partial(parse, block, False, first_byte) for block in line_blocks(stream, size=size))
+        return
+    walker, first_byte = Walker(stream, records_path, size), 0
+    try:
+        for block in gathered(walker.blocks(), size):
+            first_byte = first_byte or block.data.lstrip()[0]
+            yield partial(parse, block, True, first_byte)
+    except CutShort as cut:
+        yield Batch({}, 0, rejects=[cut.rest])
+    yield Batch({}, 0, counts=+Counter({"values outside the records left out": walker.left_out}))
+
+
+def _chunk_size(sample: bytes) -> int:
+    """Smaller where short records have many different keys, because every key is a column of every row."""
+    cells_per_byte = (
+        len(set(_KEY.findall(sample))) * sample.count(b"{") / max(len(sample), 1)
+        if len(sample) > _SAMPLE_BYTES // 2
+        else 0
+    )
+    return min(streams.CHUNK_BYTES, max(int(_CELLS_PER_CHUNK / max(cells_per_byte, 1)), _SAMPLE_BYTES))

@@ -1,0 +1,99 @@
+"""The fast path: objects that all have the keys of the first, in its order and spacing, and no escapes."""
+
+import functools
+import re
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from extractors.formats.blocks import SPACE
+from extractors.formats.json.fields import compact_lists, object_columns
+from extractors.formats.json.structure import BACKSLASH, brackets, syntax_error
+from extractors.formats.template import find_values
+from extractors.table import arrays, numbers
+from extractors.table.batch import Column, Syntax, Written
+from extractors.table.text import as_text
+
+_NUMBER = r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?"
+_ITEM = f"(?:{_NUMBER}|true|false|null|NaN|-?Infinity)"
+_BARE_VALUE = rf"{_ITEM}|\[\s*(?:{_ITEM}\s*(?:,\s*{_ITEM}\s*)*)?\]"
+_MEMBER = re.compile(rb'"[^"]*"\s*:\s*(?:"([^"]*)"|(\[[^"\[\]{}]*\]|[^\s,"\[\]{}]+)|\{)')
+_SEPARATOR = {False: re.compile(rb"[ \t\r]*\n[ \t\r\n]*"), True: re.compile(rb"[ \t\r\n]*,[ \t\r\n]*")}
+_FIRST_RECORD_BYTES = 1 << 16
+_LEAST_BYTES = 1 << 12
+
+
+def uniform_columns(data: bytes, name: str, in_list: bool) -> tuple[dict[str, Column], int] | None:
+    """The columns and the number of rows; None where the exact path must read the block. `data` is stripped."""
+    if len(data) < _LEAST_BYTES or BACKSLASH in data or data[:1] != b"{":
+        return None
+    positions, depths = brackets(data[:_FIRST_RECORD_BYTES])
+    closed = positions[depths == 0]
+    first = data[: closed[0] + 1] if len(closed) else b""
+    separator = _SEPARATOR[in_list].match(data, len(first))
+    if (
+        not first
+        or not separator
+        or syntax_error(first)
+        or re.search(rb'\[[^\]]*["{\[]', re.sub(rb'"[^"]*"', b'""', first))
+    ):
+        return None
+    holes = [
+        (member.span(member.lastindex), member.lastindex == 1) for member in _MEMBER.finditer(first) if member.lastindex
+    ]
+    edges = [0, *(edge for span, _ in holes for edge in span), len(first)]
+    literals = tuple(first[start:end] for start, end in zip(edges[0::2], edges[1::2], strict=True))
+    spans = find_values(data, literals, separator[0], b'"') if holes else None
+    if spans is None:
+        return None
+    columns: dict[str, Column] = {}
+    for column_name, hole in _holes_by_name(literals, name).items():
+        column = _column(arrays.slices(data, *spans[hole]), quoted=holes[hole][1])
+        if column is None:
+            return None
+        columns[column_name] = column
+    return columns, len(spans[0][0])
+
+
+@functools.lru_cache(maxsize=16)
+def _holes_by_name(literals: tuple[bytes, ...], name: str) -> dict[str, int]:
+    """The exact path names the columns, from a record in which each value is its own number."""
+    numbered = b"".join(b"%b%d" % (literal, hole) for hole, literal in enumerate(literals[:-1])) + literals[-1]
+    return {
+        column_name: int(as_text(column)[0].as_py())
+        for column_name, column in object_columns(numbered, name)[0].items()
+    }
+
+
+def _column(text: pa.Array, quoted: bool) -> Written | None:
+    offsets, data = arrays.text_bytes(text)
+    if quoted:
+        return None if len(data) and data.min() < SPACE else Written(text, Syntax.JSON, quoted=True)
+    if not np.diff(offsets).all():
+        return None
+    if data.max() > ord("9"):
+        text = arrays.nullify(text, arrays.to_mask(pc.equal(text, arrays.text_scalar("null"))))
+        offsets, data = arrays.text_bytes(text)
+    if len(data) and data.min() >= ord("-") and data.max() <= ord("9"):
+        present = arrays.validity(text)
+        starts = offsets[:-1] + (data.take(offsets[:-1], mode="clip") == ord("-"))
+        bare_point = (data.take(starts, mode="clip") == ord(".")) | (
+            data.take(offsets[1:] - 1, mode="clip") == ord(".")
+        )
+        found = numbers.read_numbers(text)
+        return (
+            None
+            if found.seen & numbers.TEXT or (bare_point & present).any()
+            else Written(text, Syntax.JSON, numbers=found)
+        )
+    if not arrays.matches(
+        pc.unique(text.drop_null()) if data[:1].tobytes() in b"tf" else text.drop_null(), _BARE_VALUE
+    ).all():
+        return None
+    is_list = (
+        arrays.validity(text) & (data.take(offsets[:-1], mode="clip") == ord("["))
+        if len(data)
+        else np.zeros(0, np.bool_)
+    )
+    return Written(compact_lists(text, is_list) if is_list.any() else text, Syntax.JSON)

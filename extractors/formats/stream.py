@@ -1,0 +1,111 @@
+"""A named run of bytes that is read once, from its start."""
+
+import io
+import shutil
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path, PurePosixPath
+from typing import IO
+
+from extractors.errors import AccessDenied, SourceNotFound, SourceUnavailable
+from extractors.formats.options import COMPRESSED_SUFFIXES
+from extractors.limits import MIB
+from extractors.scratch import scratch_file, writing
+
+CHUNK_BYTES = 2 * MIB
+"""How much a worker parses at a time."""
+
+
+class Stream:
+    def __init__(self, name: str, read: Callable[[int], bytes], file: IO[bytes] | None = None) -> None:
+        """`read` gives up to that many bytes, and none only at the end. `file` holds the same bytes, if one does."""
+        self.name, self._read, self._file = name, read, file
+        self._ahead = b""
+        self._ended = False
+        self.position = 0
+
+    @classmethod
+    def of_bytes(cls, name: str, data: bytes) -> "Stream":
+        return cls(name, io.BytesIO(data).read, io.BytesIO(data))
+
+    @classmethod
+    def of_blocks(cls, name: str, blocks: Iterable[bytes]) -> "Stream":
+        """For a download: blocks of any size."""
+        remaining = filter(None, blocks)
+        return cls(name, lambda _: next(remaining, b""))
+
+    @property
+    def suffix(self) -> str:
+        """In lower case, with no dot, and under any suffixes of compression."""
+        suffixes = [suffix[1:] for suffix in PurePosixPath(self.name.lower()).suffixes]
+        return next((suffix for suffix in reversed(suffixes) if suffix not in COMPRESSED_SUFFIXES), "")
+
+    def peek(self, size: int) -> bytes:
+        """The next `size` bytes, or all that are left, without consuming them."""
+        parts, missing = [self._ahead] if self._ahead else [], size - len(self._ahead)
+        while missing > 0 and not self._ended:
+            parts.append(self._read(missing))
+            missing -= len(parts[-1])
+            self._ended = not parts[-1]
+        self._ahead = parts[0] if len(parts) == 1 else b"".join(parts)
+        return self._ahead[:size]
+
+    def read(self, size: int = -1) -> bytes:
+        if size < 0:
+            return b"".join(iter(lambda: self.read(CHUNK_BYTES), b""))
+        data = self.peek(size)
+        self._ahead = self._ahead[len(data) :]
+        self.position += len(data)
+        return data
+
+    def unread(self, data: bytes) -> None:
+        self._ahead = data + self._ahead
+        self.position -= len(data)
+
+    @contextmanager
+    def seekable(self) -> Iterator[IO[bytes]]:
+        """All of the bytes as a file, for formats that keep their index at the end. Call it before reading any."""
+        if self._file is not None:
+            self._file.seek(0)
+            yield self._file
+            return
+        with scratch_file() as file:
+            with writing("scratch space"):
+                shutil.copyfileobj(self, file, CHUNK_BYTES)
+                file.seek(0)
+            yield file
+
+
+def table_name(file_name: str) -> str:
+    """`logs/run.csv.gz` as `run`."""
+    path = PurePosixPath(file_name.replace("\\", "/"))
+    return PurePosixPath(path.stem).stem if path.suffix[1:].lower() in COMPRESSED_SUFFIXES else path.stem
+
+
+@contextmanager
+def open_path(path: Path, on_progress: Callable[[float, float], None] | None = None) -> Iterator[Stream]:
+    with _reading(path):
+        file = path.open("rb")
+        size = path.stat().st_size
+
+    def read(count: int) -> bytes:
+        with _reading(path):
+            data = file.read(count)
+        if on_progress and size:
+            on_progress(file.tell(), size)
+        return data
+
+    with file:
+        yield Stream(path.name, read, file if file.seekable() else None)
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
+        raise SourceNotFound(f"{path} is not a file.") from None
+    except PermissionError:
+        raise AccessDenied(f"This user may not read {path}.") from None
+    except OSError as error:
+        raise SourceUnavailable(f"Cannot read {path}: {error.strerror}.") from error
