@@ -1,0 +1,3 @@
+from extractors.cli.main import main
+
+main()

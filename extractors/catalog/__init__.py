@@ -1,0 +1,1 @@
+"""Finding sources, `registry.yaml`, and building and registering images."""

@@ -1,0 +1,99 @@
+"""Commands that take `ID` or `JOB.yaml`, with options generated from that source's declarations."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from extractors.cli.main import verbose_option
+from extractors.errors import InvalidConfig
+from extractors.startup import fast_imports, log_to_stderr
+
+if TYPE_CHECKING:
+    from extractors.catalog.discovery import Loaded
+    from extractors.runtime.job import Job
+
+_JOB_SUFFIXES = (".yaml", ".yml", ".json")
+
+
+@dataclass(frozen=True)
+class Target:
+    """A source, and the options given for it."""
+
+    loaded: "Loaded"
+    inputs: dict[str, Path]
+    parameters: dict[str, str]
+
+    def variables(self) -> dict[str, str]:
+        """As a container would get them."""
+        return {name.upper(): str(value) for name, value in (self.inputs | self.parameters).items()}
+
+    def dry_job(self) -> "Job[Any]":
+        from extractors.runtime.environment import Environment
+        from extractors.runtime.job import Job
+
+        given: dict[str, Any] = {**self.inputs, **self.parameters}
+        return Job(self.loaded.source, given.pop("config", None), given, Environment(os.environ), dry=True)
+
+
+class TargetGroup(click.Group):
+    """`action` gets the `Target`, and the values of `options` as keywords."""
+
+    def __init__(self, name: str, action: Callable[..., None], options: Sequence[click.Option] = ()) -> None:
+        super().__init__(name, help=action.__doc__, subcommand_metavar="ID|JOB.yaml [OPTIONS]")
+        self._action, self._options = action, options
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        formatter.write_paragraph()
+        formatter.write_text(
+            f"`extractors list` names the sources; `extractors {self.name} ID --help` gives the options."
+        )
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
+        log_to_stderr()
+        job_file = Path(cmd_name) if cmd_name.lower().endswith(_JOB_SUFFIXES) else None
+        with fast_imports():
+            from extractors.catalog.discovery import load
+
+            loaded = load(_source_of(job_file) if job_file else cmd_name)
+        switches = {name for name, field in loaded.source.settings.model_fields.items() if field.annotation is bool}
+
+        def call(**values: Any) -> None:
+            own = {option.name: values.pop(option.name) for option in self._options if option.name}
+            given = {name: value for name, value in values.items() if value}
+            inputs = {name: Path(given.pop(name)) for name in map(str.lower, loaded.inputs) if name in given}
+            inputs |= {"config": job_file} if job_file else {}
+            for name, path in inputs.items():
+                if not path.is_file():
+                    raise InvalidConfig(f"{name.upper()} is {path}, which is not a file.")
+            self._action(Target(loaded, inputs, given), **own)
+
+        options = [
+            _option(name.lower(), description, name in loaded.inputs, switches)
+            for name, description in (loaded.inputs | loaded.parameters).items()
+            if not (job_file and name == "CONFIG")
+        ]
+        command = click.Command(
+            cmd_name, callback=call, params=[*self._options, *options], help=loaded.source.description
+        )
+        return verbose_option(command)
+
+
+def _option(name: str, description: str | None, is_input: bool, switches: set[str]) -> click.Option:
+    flags = [f"--{name.replace('_', '-')}", name]
+    if name in switches:
+        return click.Option(flags, is_flag=False, flag_value="true", metavar="[true|false]", help=description)
+    return click.Option(flags, metavar="FILE" if is_input else "TEXT", help=description)
+
+
+def _source_of(job_file: Path) -> str:
+    from extractors.runtime.jobfile import read_job_file
+    from extractors.runtime.spellings import unwrap
+
+    named, _ = unwrap(read_job_file(job_file))
+    if named is None:
+        raise InvalidConfig(f"{job_file} names no source. Add `type: ID` to it, or give it as --config after an ID.")
+    return named

@@ -1,0 +1,1 @@
+"""What a run needs: settings, redaction, state, delivery and stopping."""

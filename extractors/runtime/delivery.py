@@ -1,0 +1,39 @@
+"""The one place where rows become durable, and only then are acknowledged."""
+
+from collections.abc import Callable, Sequence
+
+from extractors.runtime.outputs import Output, OutputFolder
+from extractors.runtime.run import Run
+from extractors.runtime.source import Checkpoint
+
+Destination = Callable[[Sequence[Output]], None]
+"""Takes finished files somewhere else, and returns only when they are safe there."""
+
+
+class Delivery:
+    def __init__(self, folder: OutputFolder, run: Run, destinations: Sequence[Destination]) -> None:
+        self._folder, self._run, self._destinations = folder, run, destinations
+        self._waiting: list[Checkpoint] = []
+
+    def add(self, checkpoint: Checkpoint) -> None:
+        self._waiting.append(checkpoint)
+
+    def deliver(self, save_state: bool = True) -> None:
+        outputs = [output for output in self._folder.finish() if output.rows]
+        for destination in self._destinations if outputs else ():
+            destination(outputs)
+        if not self._run.acknowledges:
+            self._waiting.clear()
+            return
+        if save_state:
+            self._run.state.save()
+        while self._waiting:
+            self._waiting.pop(0).commit()
+
+    def release(self) -> None:
+        """Latest first, so that a source that seeks back ends at the earliest."""
+        while self._waiting:
+            try:
+                self._waiting.pop().release()
+            except Exception as error:  # the source takes its messages back anyway, once the connection is gone
+                self._run.note(f"Could not give messages back to the source at once: {error}")

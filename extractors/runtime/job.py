@@ -1,0 +1,228 @@
+"""A source with its settings, ready to run: the tables that it reads, written and delivered."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from decimal import Decimal
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from extractors.errors import InvalidConfig, MalformedInput, NoData, listed, shown, suggestion
+from extractors.runtime.delivery import Delivery
+from extractors.runtime.destinations import destinations, open_location
+from extractors.runtime.environment import Environment
+from extractors.runtime.outputs import Output, OutputFolder
+from extractors.runtime.redaction import scrubbed_error
+from extractors.runtime.run import Run, Shard, log
+from extractors.runtime.settings import ConsumingSettings, CursorSettings, StateSettings, StopSettings, WindowSettings
+from extractors.runtime.source import Checkpoint, S, Source
+from extractors.runtime.state import State
+from extractors.runtime.stopping import handling_signals
+from extractors.runtime.summary import Summary
+from extractors.scratch import writing
+from extractors.table.batch import Table
+from extractors.table.cursor import Cursor
+from extractors.table.equal_times import ENTRY, Entries
+from extractors.table.names import Selection, glob_matches
+from extractors.table.options import ChannelOptions
+from extractors.table.pipeline import Conditions, Outcome, write_table
+
+T = TypeVar("T")
+
+
+def guarded(work: Callable[[], T]) -> T:
+    """Runs `work`. Whatever it raises comes out with no secret in it, or in anything chained to it."""
+    try:
+        return work()
+    except Exception as error:
+        safe = scrubbed_error(error)
+    raise safe
+
+
+class Job(Generic[S]):
+    def __init__(
+        self,
+        source: Source[S],
+        job: Path | Mapping[str, Any] | None,
+        given: Mapping[str, Any],
+        environment: Environment,
+        dry: bool = False,
+    ) -> None:
+        """A dry job leaves its source and its state as they were."""
+        self.source = source
+        settings = self.settings = source.settings.load(source.id, job, given, environment)
+        inputs = [value for value in (job, *given.values()) if isinstance(value, Path)]
+        run = self.run = Run(environment, inputs, Shard.parse(settings.shard))
+        if run.shard.count > 1 and not source.splittable:
+            raise InvalidConfig(f"{source.id} cannot be split, so it does not take SHARD.")
+        run.acknowledges = not dry and (not isinstance(settings, ConsumingSettings) or settings.acknowledge)
+        state_url = settings.state_url if isinstance(settings, StateSettings) else None
+        self.writes_parts = bool(state_url) or source.consumes(settings) or isinstance(settings, StopSettings)
+        consumes = run.acknowledges and (state_url or source.consumes(settings))
+        if run.hosted and consumes and not getattr(settings, "copy_to", None):
+            raise InvalidConfig(
+                "A hosted run's output is uploaded only after it ends, so acknowledging the source or moving the state "
+                "could lose rows. Set COPY_TO to an object-store URL, or ACKNOWLEDGE=false."
+            )
+        if state_url:
+            own_url = re.sub(r"(\.json)?(\?.*)?$", rf"{run.shard.suffix}\1\2", state_url, count=1)
+            identity = {
+                name: value
+                for name in (*settings.identity, "cursor_column")
+                if (value := getattr(settings, name, None))
+            }
+            run.state = State(open_location(own_url, run), source.id, identity)
+        run.cursor = self._cursor()
+        self.summary = Summary()
+        self._carried_times: dict[str, Entries] = {}
+
+    @contextmanager
+    def reading(self) -> Iterator[Iterator[Table | Checkpoint]]:
+        """What the source yields. The source is closed afterwards, however far it got."""
+        items = iter(self.source.read(self.settings, self.run))
+        try:
+            yield items
+        finally:
+            getattr(items, "close", lambda: None)()
+
+    def write(self, table: Table, path: Path, file_format: str = "parquet", keeps_rejects: bool = False) -> Outcome:
+        """Writes one table, and notes in the run what that changes. The caller closes the outcome's rejects."""
+        settings, run = self.settings, self.run
+        channels = settings if isinstance(settings, ChannelOptions) else ChannelOptions.model_construct()
+        limit = None if table.stream or not settings.max_records else settings.max_records - run.rows
+        conditions = Conditions(
+            settings,
+            channels.model_copy(update={"output_format": file_format}),
+            run.started,
+            bound_for_platform=run.hosted or settings.upload is not None,
+            keeps_rejects=keeps_rejects,
+            row_limit=limit,
+            remembered_types=run.state.types.get(table.name, {}),
+            cursor=run.cursor,
+            carried_times=self._carried_times.get(table.name, np.empty(0, ENTRY)) if table.stream else None,
+            rejects_before=self.summary.rejects,
+            on_rows=lambda rows: setattr(run.progress, "rows", run.rows + rows),
+        )
+        outcome = write_table(table, path, conditions)
+        run.rows += outcome.rows
+        self.summary.add(outcome)
+        if table.stream or self.writes_parts:
+            run.state.types[table.name] = {**conditions.remembered_types, **outcome.types_to_remember()}
+        if outcome.carried_times is not None:
+            self._carried_times[table.name] = outcome.carried_times
+        if run.cursor and run.cursor.remembering:
+            run.state.cursor = run.cursor.mark
+        if outcome.was_cut:
+            run.stopped_by = "MAX_RECORDS"
+        return outcome
+
+    def publish(self, directory: Path, single_format: str | None = None) -> list[Output]:
+        """Runs the job. The result is one file of `single_format` if that is given, else all that a manifest lists."""
+        run = self.run
+        run.output_dir = directory.resolve()
+        folder = OutputFolder(directory, run, self.writes_parts, has_manifest=single_format is None)
+        with ExitStack() as stack:
+            stack.enter_context(handling_signals(run, stops_cleanly=isinstance(self.settings, StopSettings)))
+            stack.enter_context(run.progress.shown(self.source.id))
+            delivery = Delivery(folder, run, stack.enter_context(destinations(self.settings, run)))
+            items = stack.enter_context(self.reading())
+            try:
+                self._deliver_all(items, folder, delivery, single_format)
+            except BaseException:
+                delivery.release()
+                folder.withdraw()
+                raise
+        for reject in self.summary.first_rejects:
+            log.warning("Rejected %s", reject)
+        names = [str(output.path) for output in folder.finished]
+        log.info(
+            "Wrote %s: %s",
+            names[0] if len(names) == 1 else f"{len(names)} files to {directory}",
+            self.summary.line(run),
+        )
+        return folder.finished if single_format else [*folder.earlier_parts(), *folder.finished]
+
+    def _deliver_all(
+        self, items: Iterator[Table | Checkpoint], folder: OutputFolder, delivery: Delivery, single_format: str | None
+    ) -> None:
+        file_format = single_format or getattr(self.settings, "output_format", "parquet")
+        summary, was_cut, last_table = self.summary, False, None
+        empty: tuple[Path, str, Output] | None = None
+        for item in items:
+            if isinstance(item, Checkpoint):
+                delivery.add(item)
+                if summary.rows or not summary.rejects:  # while nothing has parsed, the settings are the likely fault
+                    self._require_named_columns()
+                    delivery.deliver()
+                    empty = None
+                continue
+            last_table, path = item, folder.reserve()
+            outcome = self.write(item, path, file_format, keeps_rejects=single_format is None)
+            output = Output(path, outcome.rows, outcome.layout.tags, outcome.layout.units)
+            if outcome.rows:
+                folder.stage(path, item.name, file_format, output)
+            else:
+                empty = empty or (path, item.name, output)
+            _stage_rejects(outcome, folder, kept=single_format is None)
+            if was_cut := outcome.was_cut:
+                break
+        if not summary.rows:
+            self._require_emptiness_is_normal(last_table)
+            if empty is None:
+                path = folder.reserve()
+                self.write(Table(self.source.id, [], overrides={"timestamp_column": "@now"}), path, file_format)
+                empty = path, self.source.id, Output(path)
+            folder.stage(empty[0], empty[1], file_format, empty[2])
+        self._require_named_columns()
+        # A source's own state may already count the rest of a table that was cut. The cursor never does.
+        delivery.deliver(save_state=not was_cut or bool(self.run.cursor and self.run.cursor.remembering))
+
+    def _cursor(self) -> Cursor | None:
+        settings, state = self.settings, self.run.state
+        if not isinstance(settings, WindowSettings):
+            return None
+        window = settings.start, settings.end
+        column, lookback = (
+            (settings.cursor_column, settings.lookback) if isinstance(settings, CursorSettings) else (None, 0)
+        )
+        if column is None and window == (None, None):
+            return None
+        return Cursor(column, state.cursor, window, Decimal(lookback), settings.timezone, remembering=state.is_kept)
+
+    def _require_emptiness_is_normal(self, table: Table | None) -> None:
+        if self.summary.rejects:
+            raise MalformedInput(
+                f"None of the {self.summary.rejects:,} records could be read. {self.summary.first_rejects[0]}."
+            )
+        if not (self.source.empty_is_normal or self.writes_parts or self.run.shard.count > 1):
+            raise NoData(f"{shown(table.name) if table else 'The source'} holds no rows.")
+
+    def _require_named_columns(self) -> None:
+        """A misspelled name would otherwise drop a column, or leave rows untagged, without a word."""
+        settings, found = self.settings, self.summary.source_names | self.summary.columns
+        named = {
+            "SELECT_COLUMNS": Selection(settings.select_columns).patterns(),
+            "COLUMN_TYPES": list(settings.column_types),
+        }
+        if isinstance(settings, ChannelOptions):
+            named |= {"TAG_COLUMNS": list(settings.tag_columns.values()), "UNITS": list(settings.units)}
+        for setting, patterns in named.items() if self.summary.rows else ():
+            for pattern in patterns:
+                if pattern in found or any(glob_matches(pattern, name) for name in found):
+                    continue
+                problem = f"{setting} names {shown(pattern)}, which is not among {listed(sorted(found))}."
+                problem += suggestion(pattern, found)
+                if not self.writes_parts and self.run.shard.count == 1:
+                    raise InvalidConfig(problem)
+                self.run.note(problem)  # this part or share may simply not have met the column yet
+
+
+def _stage_rejects(outcome: Outcome, folder: OutputFolder, kept: bool) -> None:
+    with closing(outcome.rejects) as rejects:
+        if kept and rejects.count:
+            path = folder.reserve()
+            with writing(folder.path), path.open("wb") as file:
+                rejects.copy_to(file)
+            folder.stage(path, "rejects", "jsonl", Output(path, rejects.count))
