@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from decimal import Decimal
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -91,6 +92,9 @@ class Job(Generic[S]):
         """Writes one table, and notes in the run what that changes. The caller closes the outcome's rejects."""
         settings, run = self.settings, self.run
         channels = settings if isinstance(settings, ChannelOptions) else ChannelOptions.model_construct()
+        if table.kind == "log":  # a journal has no channels for settings to choose among
+            channels, file_format = ChannelOptions.model_construct(), "jsonl"
+            table = replace(table, overrides={**table.overrides, "select_columns": (), "column_types": {}})
         limit = None if table.stream or not settings.max_records else settings.max_records - run.rows
         conditions = Conditions(
             settings,
@@ -162,8 +166,8 @@ class Job(Generic[S]):
             outcome = self.write(item, path, file_format, keeps_rejects=single_format is None)
             output = Output(path, outcome.rows, outcome.layout.tags, outcome.layout.units)
             if outcome.rows:
-                folder.stage(path, item.name, file_format, output)
-            else:
+                folder.stage(path, item.name, "jsonl" if item.kind == "log" else file_format, output)
+            elif item.kind != "log":
                 empty = empty or (path, item.name, output)
             _stage_rejects(outcome, folder, kept=single_format is None)
             if was_cut := outcome.was_cut:

@@ -117,8 +117,9 @@ class Table:
     chunks: Iterable[Chunk] | Callable[[], Iterable[Chunk]]
     """A late value can change a column's type, and then the table is read again. Give a function where reading
     again is cheap and gives the same rows; an iterable is read once, and kept in scratch space meanwhile."""
-    kind: Literal["samples", "events"] = "samples"
-    """Events may share a timestamp by nature, so `ON_EQUAL_TIME` defaults to `spread` for them on the platform."""
+    kind: Literal["samples", "events", "log"] = "samples"
+    """Events may share a timestamp by nature, so `ON_EQUAL_TIME` defaults to `spread` for them on the platform.
+    A log has a `MESSAGE` column, and becomes a JSON Lines file that the platform shows as a journal."""
     live: bool = False
     """With no time column the rows are a snapshot, stamped with the time of the run, rather than ambiguous."""
     stream: bool = False

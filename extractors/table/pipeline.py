@@ -155,7 +155,7 @@ class _TableWriter:
         self._tags = {tag: tag for tag in table.tags if tag not in channels.tag_columns.values()}
         self._tags |= {tag: old_names.get(column, column) for tag, column in channels.tag_columns.items()}
         self._shaper = Shaper(options, self._rules, self._clock, self._cursor, list(self._tags.values()))
-        by_nature = table.kind == "events" or reading.kind == "snapshot"
+        by_nature = table.kind != "samples" or reading.kind == "snapshot"
         on_platform: Policy = "spread" if by_nature else "fail"
         self._policy = options.on_equal_time or (on_platform if conditions.bound_for_platform else "keep")
         self._equal_times: EqualTimes | None = None

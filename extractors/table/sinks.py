@@ -1,4 +1,4 @@
-"""Writing batches of one schema to a Parquet or CSV file, on a thread of its own."""
+"""Writing batches of one schema to a Parquet, CSV or JSON Lines file, on a thread of its own."""
 
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
@@ -33,7 +33,9 @@ class Sink:
         self._thread = ThreadPoolExecutor(1)
         self._writing: Future[None] | None = None
         with writing(self._folder):
-            self._encoder: _Encoder = _Csv(path, schema) if file_format == "csv" else _Parquet(path, schema)
+            self._encoder: _Encoder = (
+                _Parquet(path, schema) if file_format == "parquet" else _Lines(path, schema, file_format == "jsonl")
+            )
 
     def write(self, batch: pa.RecordBatch) -> None:
         self._group.append(batch)
@@ -99,11 +101,11 @@ def _compresses(values: pa.Array) -> bool:
     return bool(pa.compress(sample, "snappy").size < sample.size * _WORTHWHILE_RATIO)
 
 
-class _Csv:
+class _Lines:
     """Polars, because Arrow writes the float 1.0 as `1`, from which the platform would take a column for integers."""
 
-    def __init__(self, path: Path, schema: pa.Schema) -> None:
-        self._file = path.open("wb", buffering=0)
+    def __init__(self, path: Path, schema: pa.Schema, as_json: bool) -> None:
+        self._file, self._as_json = path.open("wb", buffering=0), as_json
         self._write(pa.Table.from_batches([], schema), header=True)
 
     def write(self, rows: pa.Table) -> None:
@@ -115,4 +117,7 @@ class _Csv:
     def _write(self, rows: pa.Table, header: bool) -> None:
         import polars as pl
 
-        pl.DataFrame(rows).write_csv(self._file, include_header=header)
+        if self._as_json:
+            pl.DataFrame(rows).write_ndjson(self._file)
+        else:
+            pl.DataFrame(rows).write_csv(self._file, include_header=header)
