@@ -1,0 +1,62 @@
+"""A response's bytes, with their content encoding undone in bounded memory."""
+
+from collections.abc import Iterable, Iterator
+
+import httpx
+from isal import isal_zlib
+
+from extractors import limits
+from extractors.clients.http.faults import TryAgain, transport_fault
+from extractors.clients.http.messages import shown_url
+from extractors.errors import LimitExceeded, MalformedInput
+
+_GZIP_MAGIC = 0x1F
+_ZLIB_METHOD = 8
+
+
+def raw_blocks(response: httpx.Response) -> Iterator[bytes]:
+    try:
+        yield from response.iter_raw()
+    except httpx.TransportError as error:
+        raise transport_fault(error, response.url) from None
+
+
+def decoded(blocks: Iterable[bytes], response: httpx.Response) -> Iterator[bytes]:
+    """httpx's own decoders neither bound their output nor notice a cut."""
+    encoding, where = response.headers.get("content-encoding", "").lower(), shown_url(response.url)
+    if encoding in ("br", "zstd", "compress") or "," in encoding:
+        raise MalformedInput(f"{where} answered in the encoding {encoding!r}. Remove the Accept-Encoding header.")
+    if encoding not in ("gzip", "x-gzip", "deflate"):
+        yield from blocks
+        return
+    inflater, packed, unpacked = None, 0, 0
+    for block in blocks:
+        packed += len(block)
+        while block or (inflater and not inflater.eof):
+            if inflater is None or inflater.eof:
+                bits = 31 if block[0] == _GZIP_MAGIC else 15 if block[0] & 15 == _ZLIB_METHOD else -15
+                inflater = isal_zlib.decompressobj(bits)
+            try:
+                data = inflater.decompress(block, limits.MIB)
+            except isal_zlib.error as error:
+                raise MalformedInput(f"The compressed answer of {where} is damaged: {error}.") from None
+            unpacked += len(data)
+            if unpacked > max(limits.EXPANSION_ALLOWANCE_BYTES, packed * limits.EXPANSION_RATIO):
+                raise LimitExceeded(f"The answer of {where} expands more than {limits.EXPANSION_RATIO} times.")
+            block = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
+            if data:
+                yield data
+            elif not block:
+                break
+    if inflater and not inflater.eof:
+        raise TryAgain("its compressed answer was cut short")
+
+
+def take(blocks: Iterator[bytes], size: int) -> bytes:
+    """Whole blocks, until there are more than `size` bytes or no more blocks."""
+    parts = []
+    for block in blocks:
+        parts.append(block)
+        if (size := size - len(block)) < 0:
+            break
+    return b"".join(parts)
