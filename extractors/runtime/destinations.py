@@ -11,12 +11,29 @@ from extractors.runtime.outputs import Output
 from extractors.runtime.run import Run
 from extractors.runtime.settings import ManifestSettings, Settings
 from extractors.runtime.storage import LocalLocation, Location
+from extractors.runtime.stores.address import Address, is_store_url
+from extractors.runtime.stores.credentials import StoreCredentials
+from extractors.runtime.stores.location import StoreLocation, open_store
 
 
-def open_location(url: str, run: Run) -> Location:
-    if "://" in url and not url.startswith("file://"):
-        raise InvalidConfig("STATE_URL and COPY_TO take a local path.")
-    return LocalLocation(run.local_path(unquote(urlsplit(url).path) if "://" in url else url))
+def open_location(url: str, run: Run, settings: Settings | None = None) -> Location:
+    if not is_store_url(url):
+        return LocalLocation(run.local_path(local_path_of(url)))
+    address = Address.parse(url)
+    return StoreLocation(open_store(address, _credentials(address, settings), run), address.key)
+
+
+def local_path_of(url: str) -> str:
+    return unquote(urlsplit(url).path) if url.startswith("file://") else url
+
+
+def _credentials(address: Address, settings: Settings | None) -> StoreCredentials:
+    """`STORE_CREDENTIALS`, else those with which the job reads that same kind of store."""
+    if isinstance(given := getattr(settings, "store_credentials", None), StoreCredentials):
+        return given
+    if isinstance(settings, StoreCredentials) and settings.reaches(address.provider):
+        return settings
+    return StoreCredentials()
 
 
 @contextmanager
@@ -24,7 +41,7 @@ def destinations(settings: Settings, run: Run) -> Iterator[list[Destination]]:
     """Opened before anything is read, so that a wrong one fails early."""
     found: list[Destination] = []
     if isinstance(settings, ManifestSettings) and settings.copy_to:
-        found.append(partial(_copy, open_location(settings.copy_to, run)))
+        found.append(partial(_copy, open_location(settings.copy_to, run, settings)))
     if settings.upload:
         raise InvalidConfig("UPLOAD is not available in this release.")
     yield found

@@ -1,0 +1,72 @@
+"""Requests to one store's endpoint. urllib3, because its cost for each request decides the speed on small objects."""
+
+import re
+from collections.abc import Mapping
+from typing import IO
+from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
+
+import urllib3
+from urllib3.exceptions import HTTPError
+
+from extractors.errors import AccessDenied, ExtractionError, RequestRejected, SourceNotFound, SourceUnavailable
+from extractors.runtime.network import refuse_link_local
+from extractors.runtime.stores.store import CONNECTIONS, Changed
+
+_TRANSIENT = (408, 429, 500, 502, 503, 504)
+_ERRORS: dict[int, type[ExtractionError]] = {
+    **dict.fromkeys([401, 403], AccessDenied),
+    **dict.fromkeys([412, 416], Changed),
+    **dict.fromkeys(_TRANSIENT, SourceUnavailable),
+    404: SourceNotFound,
+}
+_REASON = re.compile(rb'<Message>([^<\n]*)|"message": *"([^"]*)')
+
+
+class Transport:
+    def __init__(self, endpoint: str, attempts: int, hosted: bool) -> None:
+        self.endpoint, parts = endpoint.rstrip("/"), urlsplit(endpoint)
+        self._host, self._hosted = parts.hostname or "", hosted
+        self._retries = urllib3.Retry(
+            attempts - 1,
+            allowed_methods=None,
+            status_forcelist=_TRANSIENT,
+            backoff_factor=0.2,
+            backoff_max=10,
+            raise_on_status=False,
+        )
+        options = {"maxsize": CONNECTIONS, "timeout": urllib3.Timeout(connect=10, read=60), "blocksize": 1 << 20}
+        proxy = None if proxy_bypass(self._host) else getproxies().get(parts.scheme)
+        if proxy:
+            login = urllib3.util.parse_url(proxy).auth
+            headers = urllib3.make_headers(proxy_basic_auth=login)
+            self._pool: urllib3.PoolManager = urllib3.ProxyManager(proxy, proxy_headers=headers, **options)  # type: ignore[arg-type]
+        else:
+            self._pool = urllib3.PoolManager(**options)  # type: ignore[arg-type]
+
+    def send(
+        self, method: str, path: str, headers: Mapping[str, str], about: str, body: bytes | IO[bytes] | None = None
+    ) -> urllib3.BaseHTTPResponse:
+        """`path` is already quoted. Redirects are not followed, so credentials reach no other host."""
+        if self._hosted:
+            refuse_link_local(self._host)
+        try:
+            response = self._pool.urlopen(
+                method,
+                self.endpoint + path,
+                body=body,
+                headers=headers,
+                retries=self._retries,
+                redirect=False,
+                decode_content=False,
+            )
+        except HTTPError as error:
+            raise SourceUnavailable(f"Cannot reach {about}: {getattr(error, 'reason', error)}.") from None
+        if response.status < 300:
+            return response
+        code = response.headers.get("x-ms-error-code", "")
+        kind = Changed if code == "BlobAlreadyExists" else _ERRORS.get(response.status, RequestRejected)
+        found = _REASON.search(response.data[:4096])
+        reason = (found[1] or found[2] or b"").decode(errors="replace") if found else code or response.reason
+        advice = " Check the credentials, and what they are allowed to do." if kind is AccessDenied else ""
+        raise kind(f"The store answered {response.status} for {about}: {str(reason).rstrip('.')}.{advice}")
