@@ -37,3 +37,15 @@ def pytest_runtest_makereport(item):
             f"Only a test of an uninstallable server may skip: {report.longrepr}",
         )
     return report
+
+
+@pytest.fixture
+def chunk_bytes(monkeypatch):
+    """Sets how much is parsed at a time, and looks no further ahead, so that small inputs span many chunks."""
+
+    def set_size(size):
+        monkeypatch.setattr("extractors.formats.stream.CHUNK_BYTES", size)
+        monkeypatch.setattr("extractors.table.pipeline._HEAD_ROWS", 1)
+        monkeypatch.setattr("extractors.table.pipeline._HEAD_BYTES", 0)
+
+    return set_size

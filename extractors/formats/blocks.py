@@ -10,7 +10,7 @@ from extractors import limits
 from extractors.errors import LimitExceeded
 from extractors.formats import stream as streams
 from extractors.formats.stream import Stream
-from extractors.table.arrays import Bytes, Ints
+from extractors.table.arrays import Bytes, Ints, Mask
 from extractors.table.batch import Reject
 
 LF, CR, SPACE, QUOTE = b'\n\r "'
@@ -35,7 +35,7 @@ class Block:
 
     @functools.cached_property
     def _breaks(self) -> Ints:
-        return np.flatnonzero(self.bytes == (LF if LF in self.data else CR))
+        return np.flatnonzero(_is_line_break(self.data))
 
 
 @dataclass
@@ -65,8 +65,17 @@ def last_line_end(data: bytes, end: int | None = None) -> int:
 
 
 def count_line_breaks(data: bytes) -> int:
+    return int(np.count_nonzero(_is_line_break(data)))
+
+
+def _is_line_break(data: bytes) -> Mask:
     values = np.frombuffer(data, np.uint8)
-    return int(np.count_nonzero(values == LF) or np.count_nonzero(values == CR))
+    breaks: Mask = values == LF
+    if CR in data:
+        returns = values == CR
+        returns[:-1] &= ~breaks[1:]
+        breaks |= returns
+    return breaks
 
 
 def line_blocks(

@@ -145,6 +145,8 @@ def find_heading(rows: Sequence[Row], name: str, header: int | None = None, head
     if header is not None and (header >= len(rows) or not rows[header].filled):
         raise InvalidConfig(f"HEADER_ROW points at an empty row of {name}, or past its end.")
     body = _find_body(rows[0 if header is None else header + 1 :] or rows)
+    if not body.extent and header is None:
+        return Heading(["column_1"], {}, None, len(rows), 0, (), None, 1)
     if header is None and not headless:
         header = _find_header(rows, body)
         first = next((i for i, row in enumerate(rows) if _is_data(row, body)), 0) if header is None else header

@@ -1,6 +1,7 @@
 """A source with its settings, ready to run: the tables that it reads, written and delivered."""
 
 import re
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
@@ -74,7 +75,7 @@ class Job(Generic[S]):
                 for name in (*settings.identity, "cursor_column")
                 if (value := getattr(settings, name, None))
             }
-            run.state = State(open_location(own_url, run), source.id, identity)
+            run.state = State(open_location(own_url, run, settings), source.id, identity)
         run.cursor = self._cursor()
         self.summary = Summary()
         self._carried_times: dict[str, Entries] = {}
@@ -99,7 +100,7 @@ class Job(Generic[S]):
         conditions = Conditions(
             settings,
             channels.model_copy(update={"output_format": file_format}),
-            run.started,
+            time.time_ns() if table.stream else run.started,
             bound_for_platform=run.hosted or settings.upload is not None,
             keeps_rejects=keeps_rejects,
             row_limit=limit,
@@ -172,6 +173,7 @@ class Job(Generic[S]):
             _stage_rejects(outcome, folder, kept=single_format is None)
             if was_cut := outcome.was_cut:
                 break
+        self._require_named_columns()
         if not summary.rows:
             self._require_emptiness_is_normal(last_table)
             if empty is None:
@@ -179,7 +181,6 @@ class Job(Generic[S]):
                 self.write(Table(self.source.id, [], overrides={"timestamp_column": "@now"}), path, file_format)
                 empty = path, self.source.id, Output(path)
             folder.stage(empty[0], empty[1], file_format, empty[2])
-        self._require_named_columns()
         # A source's own state may already count the rest of a table that was cut. The cursor never does.
         delivery.deliver(save_state=not was_cut or bool(self.run.cursor and self.run.cursor.remembering))
 
@@ -205,14 +206,14 @@ class Job(Generic[S]):
 
     def _require_named_columns(self) -> None:
         """A misspelled name would otherwise drop a column, or leave rows untagged, without a word."""
-        settings, found = self.settings, self.summary.source_names | self.summary.columns
+        settings, found = self.settings, self.summary.source_names | self.summary.columns | self.run.unread_columns
         named = {
             "SELECT_COLUMNS": Selection(settings.select_columns).patterns(),
             "COLUMN_TYPES": list(settings.column_types),
         }
         if isinstance(settings, ChannelOptions):
             named |= {"TAG_COLUMNS": list(settings.tag_columns.values()), "UNITS": list(settings.units)}
-        for setting, patterns in named.items() if self.summary.rows else ():
+        for setting, patterns in named.items() if self.summary.rows or self.run.unread_columns else ():
             for pattern in patterns:
                 if pattern in found or any(glob_matches(pattern, name) for name in found):
                     continue

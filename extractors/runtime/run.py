@@ -62,6 +62,8 @@ class Run:
         """Rows in the tables finished so far."""
         self.counts: Counter[str] = Counter()
         """Figures for the summary, such as `run.counts["unknown CAN ids"] += 1`."""
+        self.unread_columns: set[str] = set()
+        """Columns that the source itself left out for `SELECT_COLUMNS`, so that naming them is no mistake."""
         self._notes: set[str] = set()
         self._paths_read: set[Path] = set(self.inputs)
 

@@ -6,7 +6,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import BaseModel, BeforeValidator, Field, ValidationError, field_validator, model_validator
+from pydantic import BaseModel, BeforeValidator, Field, SecretStr, ValidationError, field_validator, model_validator
 from pydantic_core import ErrorDetails
 
 from extractors.errors import InvalidConfig, shown, suggestion
@@ -15,6 +15,7 @@ from extractors.runtime.environment import Environment
 from extractors.runtime.jobfile import fill, parse_document, read_job_file
 from extractors.runtime.redaction import add_secret, add_secrets_in
 from extractors.runtime.spellings import respell, unwrap
+from extractors.runtime.stores.credentials import StoreCredentials
 from extractors.table.options import ChannelOptions, TableOptions
 
 
@@ -39,7 +40,15 @@ class Settings(TableOptions):
         Pairs, Shared("Values for ${NAME} in settings, as a JSON or YAML mapping. They are treated as secrets.")
     ] = Field(default_factory=dict, repr=False)
     upload: Annotated[
-        str | None, Shared("The RID of a dataset to upload each output to, with the Nominal profile or token at hand.")
+        str | None, Shared("The RID of a dataset to upload each output to. Not for hosted runs. Default: no upload.")
+    ] = None
+    upload_profile: Annotated[
+        str | None, Shared("The Nominal profile that UPLOAD uses, unless UPLOAD_TOKEN is set. Default: default.")
+    ] = None
+    upload_token: Annotated[SecretStr | None, Shared("A Nominal API token for UPLOAD, in place of a profile.")] = None
+    upload_url: Annotated[str | None, Shared("The API's base URL, with UPLOAD_TOKEN. Default: the SDK's own.")] = None
+    upload_workspace: Annotated[
+        str | None, Shared("The workspace's RID, with UPLOAD_TOKEN. Default: the tenant's default one.")
     ] = None
     shard: Annotated[
         str | None,
@@ -85,6 +94,15 @@ class ManifestSettings(Settings, ChannelOptions):
     copy_to: Annotated[
         str | None,
         Shared("An object-store URL or folder that gets a copy of each output before anything is acknowledged."),
+    ] = None
+    store_credentials: Annotated[
+        StoreCredentials | None,
+        Document,
+        Shared(
+            "Endpoint and credentials for STATE_URL and COPY_TO, as a JSON or YAML mapping: endpoint_url, "
+            "aws_access_key_id and aws_secret_access_key; service_account; or connection_string. Default: the "
+            "machine's own, except when hosted."
+        ),
     ] = None
 
 

@@ -89,7 +89,14 @@ def keep(array: pa.Array, mask: Mask) -> pa.Array:
 
 
 def nullify(array: pa.Array, mask: Mask) -> pa.Array:
-    return pc.if_else(from_numpy(mask), pa.nulls(1, array.type)[0], array) if mask.any() else array
+    return array.take(from_numpy(np.arange(len(array)), ~mask)) if mask.any() else array
+
+
+def without_hidden_bytes(text: pa.Array) -> pa.Array:
+    """Arrow may leave bytes under a null, which would mislead a check on all of a column's bytes at once."""
+    if text.null_count and np.diff(text_bytes(text)[0])[~validity(text)].any():
+        return nullify(text, ~validity(text))
+    return text
 
 
 def matches(text: pa.Array, pattern: str) -> Mask:

@@ -55,7 +55,7 @@ _COMMON = [
             rf"(?P<Y>0000)(?P<sep>[-/.:])(?P<m>00?)(?P=sep)(?P<d>00?){_TIME}",
             r"(?P<Y>0000)-(?P<m>00)-(?P<d>00)[T_ ](?P<H>00)[-.](?P<M>00)[-.](?P<S>00)(?:\.(?P<f>0{1,9}))?",
             rf"{_WEEKDAY}(?P<first>00?)(?P<sep>[-/.])(?P<second>00?)(?P=sep)(?P<third>0000|00){_TIME}",
-            rf"{_WEEKDAY}{_DAY}[-/ ]?{_MONTH}[-/ ,] ?(?:(?P<Y>0000)|(?P<y>00)){_TIME}",
+            rf"{_WEEKDAY}{_DAY}[-/ ]?{_MONTH}[-/ ,]? ?(?:(?P<Y>0000)|(?P<y>00)){_TIME}",
             rf"{_WEEKDAY}{_MONTH}[-/ ]+{_DAY}(?:,? |[-/])(?P<Y>0000){_TIME}",
             rf"{_WEEKDAY}{_MONTH} +{_DAY} {_CLOCK}(?: {_ZONE})? (?P<Y>0000)",
             rf"(?P<Y>0000)[-/ ]{_MONTH}[-/ ]{_DAY}{_TIME}",
@@ -140,6 +140,12 @@ def parse_instant(text: str) -> tuple[int, bool] | None:
     """One ISO 8601 time as nanoseconds, and whether it is a local time."""
     times = parse_times(arrays.strings([text.strip()]), "iso_8601")
     return (int(times.nanoseconds[0]), bool(times.local[0])) if times.valid[0] else None
+
+
+def wall_clock(text: str) -> int:
+    """What the clock showed at an ISO 8601 time, whatever its offset, as nanoseconds."""
+    found = _match(shape_of(text.strip()), "iso_8601")
+    return (parse_instant(text.strip()[: found.start("z")] if found and found["z"] else text) or (0,))[0]
 
 
 def format_instant(nanoseconds: int, local: bool = False) -> str:

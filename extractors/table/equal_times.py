@@ -117,7 +117,6 @@ class EqualTimes:
             with scratch_file() as file, writing("scratch space"):
                 self._shifts = np.memmap(file, np.int64, "w+", shape=self._row)
         self._shifts[share["row"][own]] = shifts[own]
-        share["time"] += shifts * own
 
     def _catch(self, batch: pa.RecordBatch, first: int) -> None:
         for row in self._culprits:

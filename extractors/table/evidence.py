@@ -97,7 +97,7 @@ def _read_marked_up(column: Written) -> Numbers:
         if arrays.matches(words, numbers.NOT_FINITE).any():
             seen = QUOTED_NAN
     found = numbers.read_numbers(text, exact=column.syntax is Syntax.DECIMAL)
-    if seen and found.values is not None and arrays.matches(text, numbers.FINITE).sum() == 0:
+    if seen and found.values is not None and not (arrays.validity(text) & ~quoted).any():
         return Numbers(seen | found.seen & MISSING, found.values)
     if found.seen & TEXT and column.syntax is Syntax.JSON:
         truth = pc.index_in(text, value_set=arrays.strings(["false", "true"]))

@@ -66,6 +66,7 @@ def read_numbers(text: pa.Array, mark: str | None = None, exact: bool = False) -
         return Numbers(0, pa.nulls(len(text), pa.int64()))
     if not _may_be_numbers(text, mark):
         return NOT_NUMBERS
+    text = arrays.without_hidden_bytes(text)
     data = arrays.text_bytes(text)[1]
     seen = 0
     if not len(data) or data.max() > _NINE:

@@ -1,7 +1,9 @@
 """Chunks kept in scratch space, so that they can be read again."""
 
+import os
 import pickle
-from collections.abc import Iterator
+from array import array
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import pyarrow as pa
@@ -17,17 +19,22 @@ class Spool:
 
     def __init__(self) -> None:
         self._file = scratch_file()
-        self._count = 0
+        self._offsets = array("q")
 
-    def append(self, chunk: Chunk) -> None:
+    def append(self, chunk: Chunk) -> int:
+        """Returns the chunk's offset, by which several tables can share one spool."""
         with writing("scratch space"):
+            self._offsets.append(self._file.seek(0, os.SEEK_END))
             _Pickler(self._file, protocol=5).dump(chunk)
-        self._count += 1
+        return self._offsets[-1]
 
     def __call__(self) -> Iterator[Chunk]:
-        with writing("scratch space"):
-            self._file.seek(0)
-        for _ in range(self._count):
+        return self.at(self._offsets)
+
+    def at(self, offsets: Iterable[int]) -> Iterator[Chunk]:
+        for offset in offsets:
+            with writing("scratch space"):
+                self._file.seek(offset)
             yield pickle.load(self._file)  # only this process has ever had the file
 
     def close(self) -> None:

@@ -12,7 +12,7 @@ import pyarrow as pa
 from extractors.errors import AmbiguousInput, InvalidConfig, MalformedInput, listed, shown, suggestion
 from extractors.table import arrays, epochs
 from extractors.table.batch import Batch, Column, Table, Written
-from extractors.table.datetimes import DAY, Form, form_of, parse_instant, parse_times
+from extractors.table.datetimes import DAY, Form, form_of, parse_times, wall_clock
 from extractors.table.numbers import MISSING_WORDS
 from extractors.table.options import TableOptions
 from extractors.table.text import as_text
@@ -170,11 +170,11 @@ class _Samples:
         if form is None or form.has_year:
             return reading
         reading = self._with_origin(reading if form.has_day else replace(reading, kind="clock"), elapsed=True)
-        origin = parse_instant(self._options.time_origin or "")
-        if reading.kind == "dates" or reading.format or origin is None or origin[0] % DAY == 0:
+        origin_of_day = wall_clock(self._options.time_origin or "") % DAY
+        if reading.kind == "dates" or reading.format or not origin_of_day:
             return reading
         first = parse_times(arrays.strings(values[:1]), dated=False).nanoseconds[0]
-        if first >= origin[0] % DAY or values[0].count(":") < 2:
+        if first >= origin_of_day or values[0].count(":") < 2:
             raise AmbiguousInput(
                 f"{shown(values[0])} may be a time of day or the time since TIME_ORIGIN. Set TIMESTAMP_FORMAT to "
                 "%H:%M:%S.%f for the first, or to relative_seconds for the second."

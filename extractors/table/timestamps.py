@@ -12,7 +12,7 @@ from extractors.errors import AmbiguousInput, LimitExceeded, listed, shown
 from extractors.table import arrays, epochs
 from extractors.table.arrays import Ints, Mask
 from extractors.table.batch import Batch, Column, Written
-from extractors.table.datetimes import DAY, ORDERS, SECOND, Times, form_of, parse_instant, parse_times
+from extractors.table.datetimes import DAY, ORDERS, SECOND, Times, form_of, parse_times, wall_clock
 from extractors.table.options import TableOptions
 from extractors.table.text import DIGITS_OF_UNIT, as_text
 from extractors.table.time_choice import TimeReading
@@ -75,7 +75,7 @@ class Clock:
         self.reading, self._options, self._now = reading, options, now
         self._zone = None if options.timezone == "UTC" else options.timezone
         self._origin = instant_of(options.time_origin, self._zone, "TIME_ORIGIN") if options.time_origin else 0
-        self._origin_wall = (parse_instant(options.time_origin or "") or (0,))[0]
+        self._origin_wall = wall_clock(options.time_origin or "")
         self._year = int(str(np.datetime64(self._origin_wall, "ns"))[:4]) if options.time_origin else None
         self.repeated_hours = RepeatedHours(self._zone)
         self.start_pass()

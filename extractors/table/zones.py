@@ -125,9 +125,9 @@ class RepeatedHours:
         falling = (stretch.before is not None and stretch.before > stretch.first) or (
             after is not None and after < stretch.last
         )
-        steps = {stretch.first - (stretch.before or 0), (after or 0) - stretch.last - stretch.repeat}
-        if stretch.rows == 2 and stretch.first == stretch.last and stretch.repeat in steps:
-            later = range(start + 1, end)  # an hourly log, in which the same time simply comes twice
+        hourly = {stretch.before, after} & {stretch.first - stretch.repeat, stretch.first + 2 * stretch.repeat}
+        if stretch.rows == 2 and stretch.first == stretch.last and hourly:  # the same time simply comes twice
+            later = range(start, start + 1) if falling else range(start + 1, end)
         elif not falling and stretch.back_step is not None and stretch.big_steps_back == 1:
             later = range(stretch.back_step, end)
         elif falling and stretch.forward_step is not None and stretch.big_steps_forward == 1:

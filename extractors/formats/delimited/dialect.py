@@ -148,7 +148,11 @@ class _Reading:
         self.values = sum(row.values for row in fitting) / max(len(fitting), 1)
         records = [row for row in fitting if row.is_record and row not in last]
         first_record = next((row for row in records if row.kind(0) != TEXT), records[0] if records else None)
-        header_rows = self.rows[: self.rows.index(first_record)] if first_record else fitting[:1]
+        header_rows = (
+            self.rows[: self.rows.index(first_record)]
+            if first_record
+            else [row for row in fitting[:1] if not row.values]
+        )
         extent = max((row.extent for row in fitting), default=0)
         self.has_header = any(
             row.filled and extent <= len(row.cells) and row.extent <= self.width and TEXT in row.kinds
@@ -160,15 +164,9 @@ class _Reading:
         )
 
     def score(self) -> tuple[float, ...]:
-        splits = self.width > 1 or self.values > 0
-        return (
-            splits,
-            self.values > 0 and self.has_header,
-            self.agreement > 0.8,
-            self.values,
-            self.agreement,
-            self.width,
-        )
+        splits = self.width > 1 or self.values > 0.5
+        headed = min(self.width, 2) if self.values > 0 and self.has_header else 0
+        return splits, headed, self.agreement > 0.8, self.values, self.agreement, self.width
 
     def layout(self, name: str, options: FormatOptions) -> Layout:
         header = None

@@ -1,0 +1,52 @@
+import pytest
+
+from extractors.errors import AmbiguousInput
+from extractors.table.batch import Table
+from tests.support.files import SECOND, T0
+from tests.support.memory_source import run_chunks, run_reader
+
+ROWS = [
+    {"time": T0 + offset, "stand": stand, "v": value}
+    for offset, stand, value in [(0, "A", 1.5), (SECOND, "A", 2.5), (0, "B", 3.5)]
+]
+
+
+@pytest.fixture(params=["one chunk", "a chunk a row"])
+def chunks(request, chunk_bytes, monkeypatch):
+    if request.param == "one chunk":
+        return lambda rows: [rows]
+    chunk_bytes(1)
+    monkeypatch.setattr("extractors.table.equal_times._ROWS_IN_MEMORY", 8)
+    return lambda rows: [[row] for row in rows]
+
+
+def test_a_local_run_keeps_them(chunks, tmp_path):
+    assert run_chunks(chunks(ROWS), tmp_path).columns["timestamp"] == [T0, T0 + SECOND, T0]
+
+
+def test_a_hosted_run_fails_and_names_what_would_separate_them(chunks, tmp_path):
+    with pytest.raises(AmbiguousInput, match=r"2024-05-14T08:00:00Z.*differ in 'stand'\."):
+        run_chunks(chunks(ROWS), tmp_path, hosted=True)
+    assert not list(tmp_path.iterdir())
+
+
+def test_tags_separate_them_and_exact_repeats_are_harmless(chunks, tmp_path):
+    result = run_chunks(chunks(ROWS * 2), tmp_path, hosted=True, tag_columns="stand")
+    assert result.columns["timestamp"] == [T0, T0 + SECOND, T0] * 2
+    assert result.manifest[0]["tagColumns"] == {"stand": "stand"}
+
+
+def test_events_are_spread_onto_free_nanoseconds(chunks, tmp_path):
+    offsets = [0, 1, 0, 5 * SECOND, 0, 5 * SECOND] + [n * SECOND for n in range(10, 30)]
+    rows = [{"time": T0 + offset, "n": n} for n, offset in enumerate(offsets)]
+    columns = run_chunks(chunks(rows), tmp_path, table={"kind": "events"}, hosted=True).columns
+    assert [time - T0 for time in columns["timestamp"]] == [0, 3, 1, 5 * SECOND, 2, 5 * SECOND + 1, *offsets[6:]]
+    assert columns["timestamp_original"] == [row["time"] for row in rows]
+
+
+def test_parts_of_a_stream_do_not_collide_with_each_other(tmp_path):
+    def read(*_):
+        for _ in range(3):
+            yield Table("rows", [[{"time": T0, "n": 1}, {"time": T0, "n": 2}]], kind="events", stream=True)
+
+    assert run_reader(read, tmp_path, hosted=True).columns["timestamp"] == [T0 + n for n in range(6)]
