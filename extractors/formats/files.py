@@ -10,7 +10,7 @@ from extractors.formats import parquet, text
 from extractors.formats.containers import is_zip, members
 from extractors.formats.decoding import as_utf8
 from extractors.formats.delimited import reader as delimited
-from extractors.formats.delimited.dialect import find_layout
+from extractors.formats.delimited.dialect import Layout, find_layout
 from extractors.formats.json import reader as json
 from extractors.formats.options import SUFFIX_FORMATS, FormatOptions
 from extractors.formats.stream import Stream, open_path
@@ -22,7 +22,9 @@ _NOT_DATA = re.compile(
     r"|\.(?:md|rst|pdf|docx?|pptx?|html?|png|jpe?g|gif|bmp|tiff?|svg|mp4|mov|avi|exe|dll|py|sh|ini|cfg|md5|sha\d*)$"
 )
 _JSON_START = re.compile(rb'\s*(?:\{\s*["}]|\[\s*(?:[\[{"\]]|-?[0-9.]+\s*,))')
-_XML_START = re.compile(rb"\s*<[?!A-Za-z_]")
+# A log line such as `<info> started` is not XML.
+_XML_START = re.compile(rb"\s*<(?:\?xml|!--|!DOCTYPE|[A-Za-z_][\w.:-]*(?:\s*>\s*<|\s+[\w.:-]+\s*=\s*[\"']))")
+_XML_ENCODING = re.compile(rb"""\s*<\?xml\s[^<>]*encoding\s*=\s*["']([\w.:-]+)""")
 
 
 def read_path(
@@ -59,13 +61,43 @@ def read_unpacked(stream: Stream, options: FormatOptions) -> Iterator[Chunk]:
         return iter(())
     if (kind := binary_format(stream)) == "parquet" or (not kind and stated == "parquet"):
         return parquet.read(stream)
-    if kind == "excel" or stated in ("xml", "yaml"):
-        raise MalformedInput(f"{stream.name} is in a format that this release does not read.")
-    stream = as_utf8(stream, options.encoding)
+    # These three are imported late, so that other formats do not wait for their libraries.
+    if kind == "excel":
+        from extractors.formats.workbook import reader as workbook
+
+        return workbook.read(stream, options)
+    stated = None if stated == "excel" else stated  # text that was saved under a workbook's name
+    stream = as_utf8(stream, options.encoding or _declared_encoding(stream))
+    if stated == "xml" or (stated is None and _XML_START.match(stream.peek(4096))):
+        from extractors.formats.xml import reader as xml
+
+        return xml.read(stream, options.records_path)
+    if stated == "yaml":
+        from extractors.formats.yaml import reader as yaml
+
+        return yaml.read(stream, options.records_path)
     if stated in ("json", "jsonl") or (stated is None and _JSON_START.match(stream.peek(4096))):
         return json.read(stream, options.records_path, is_lines=stated == "jsonl")
     if stated == "text":
         return text.read(stream)
-    layout = find_layout(stream, options.model_copy(update={"file_format": stated}))
-    is_table = stated == "csv" or layout.is_table or options.delimiter or options.header_row is not None
-    return delimited.read(stream, layout) if is_table else text.read(stream)
+    layout = delimited_layout(stream, options.model_copy(update={"file_format": stated}))
+    return delimited.read(stream, layout) if layout else text.read(stream)
+
+
+def delimited_layout(stream: Stream, options: FormatOptions) -> Layout | None:
+    """None where the text, which is UTF-8 by now, is just lines."""
+    layout = find_layout(stream, options)
+    is_table = options.file_format == "csv" or layout.is_table or options.delimiter or options.header_row is not None
+    return layout if is_table else None
+
+
+def _declared_encoding(stream: Stream) -> str | None:
+    declared = _XML_ENCODING.match(stream.peek(256))
+    if not declared or declared[1].lower().startswith((b"utf-16", b"utf-32")):  # which it is not, if it reads as ASCII
+        return None
+    try:
+        return FormatOptions(encoding=declared[1].decode()).encoding
+    except ValueError:
+        raise MalformedInput(
+            f"{stream.name} declares the unknown encoding {declared[1].decode()!r}. Set ENCODING to its real one."
+        ) from None

@@ -1,0 +1,131 @@
+"""OpenDocument spreadsheets, read as a stream of rows."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from lxml import etree
+
+from extractors import limits
+from extractors.errors import LimitExceeded
+from extractors.formats.blocks import record_too_large
+from extractors.formats.workbook.cells import (
+    BOOLEAN,
+    DURATION,
+    ERROR,
+    NUMBER,
+    TEXT,
+    TIME,
+    UNSAVED,
+    Area,
+    Cell,
+    Piece,
+    in_pieces,
+)
+from extractors.formats.workbook.package import SAFE_XML, Package, damage_as_error, encrypted, refuse_doctype
+
+_TABLE, _OFFICE, _TEXT = (
+    f"{{urn:oasis:names:tc:opendocument:xmlns:{name}:1.0}}" for name in ("table", "office", "text")
+)
+_CALC_TYPE = "{urn:org:documentfoundation:names:experimental:calc:xmlns:calcext:1.0}value-type"
+_SPAN = re.compile(r"(-?)P(?:(\d+)D)?T?(?:(\d+)H)?(?:(\d+)M)?(?:([\d.]+)S)?")
+_SPACES = {f"{_TEXT}s": " ", f"{_TEXT}tab": "\t", f"{_TEXT}line-break": "\n"}
+_FEED_BYTES = 1 << 16
+_MOST_SPACES = 32_767
+
+
+class Ods:
+    from_1904 = False  # dates are spelled out
+
+    def __init__(self, package: Package) -> None:
+        self._package = package
+        manifest = "META-INF/manifest.xml"
+        if manifest in package and package.xml(manifest).find(".//{*}encryption-data") is not None:
+            raise encrypted(package.name)
+        self.sheet_names = list(dict.fromkeys(sheet for sheet, _ in self._rows()))
+
+    def pieces(self, sheet: str) -> Iterator[Piece]:
+        return in_pieces(self._cells(sheet))
+
+    def tables(self) -> dict[str, Area]:
+        return {}
+
+    def _cells(self, wanted: str) -> Iterator[Cell]:
+        row, repeated = 1, 0
+        with damage_as_error(self._package.name):
+            for element in (element for sheet, element in self._rows() if sheet == wanted):
+                times, runs = int(element.get(f"{_TABLE}number-rows-repeated", 1)), list(_runs(element))
+                weights = [(len(columns), 1 + len(text) // 32) for columns, _, text in runs]
+                repeated += sum((times * count - 1) * weight for count, weight in weights)
+                if repeated > limits.REPEATED_CELLS or (runs and runs[-1][0].stop > limits.COLUMNS + 1):
+                    raise LimitExceeded(
+                        f"{self._package.name} repeats cells more than {limits.REPEATED_CELLS:,} times, or beyond "
+                        f"column {limits.COLUMNS:,}."
+                    )
+                for number in range(row, row + times) if runs else ():
+                    yield from ((number, column, kind, text) for columns, kind, text in runs for column in columns)
+                if (row := row + times) > limits.SHEET_CELLS:
+                    raise LimitExceeded(f"{self._package.name} has more than {limits.SHEET_CELLS:,} rows.")
+
+    def _rows(self) -> Iterator[tuple[str, Any]]:
+        stream, since_row = self._package.open("content.xml"), 0
+        parser = etree.XMLPullParser(["end"], tag=f"{_TABLE}table-row", **SAFE_XML)
+        while data := stream.read(_FEED_BYTES):
+            parser.feed(data)
+            if (since_row := since_row + len(data)) > limits.WORKBOOK_INDEX_BYTES:
+                raise record_too_large(self._package.name)
+            for _, row in parser.read_events():
+                if since_row:
+                    refuse_doctype(row)
+                since_row, sheets = 0, list(row.iterancestors(f"{_TABLE}table"))
+                if len(sheets) == 1 and sheets[0].getparent().tag == f"{_OFFICE}spreadsheet":
+                    yield sheets[0].get(f"{_TABLE}name", ""), row
+                row.clear()
+                while row.getprevious() is not None:
+                    del row.getparent()[0]
+        parser.close()
+
+
+def _runs(row: Any) -> Iterator[tuple[range, int, str]]:
+    """The columns, kind and text of each run of equal cells that hold something."""
+    column = 1
+    for cell in row:
+        times = int(cell.get(f"{_TABLE}number-columns-repeated", 1))
+        kind, text = _value(cell)
+        if text or kind == UNSAVED:
+            yield range(column, column + times), kind, text
+        column += times
+
+
+def _value(cell: Any) -> tuple[int, str]:
+    kind, values = cell.get(f"{_OFFICE}value-type"), cell.attrib
+    if cell.get(_CALC_TYPE) == "error":
+        return ERROR, _paragraphs(cell) or "#ERROR!"
+    if kind in ("float", "percentage", "currency") and f"{_OFFICE}value" in values:
+        return NUMBER, values[f"{_OFFICE}value"]
+    if kind == "boolean":
+        return BOOLEAN, values[f"{_OFFICE}boolean-value"]
+    if kind == "date":
+        return TEXT, values[f"{_OFFICE}date-value"]
+    if kind == "time":
+        if not (span := _SPAN.fullmatch(values[f"{_OFFICE}time-value"])):
+            raise ValueError("a time is not an ISO 8601 duration")
+        days = sum(
+            float(part or 0) / per_day for part, per_day in zip(span.groups()[1:], (1, 24, 1440, 86400), strict=True)
+        )
+        return TIME if days < 1 else DURATION, f"{span[1]}{days}"
+    text = cell.get(f"{_OFFICE}string-value") or _paragraphs(cell)
+    lacks_value = not text and kind != "string" and f"{_TABLE}formula" in values and not len(cell)
+    return UNSAVED if lacks_value else TEXT, text
+
+
+def _paragraphs(cell: Any) -> str:
+    return "\n".join(map(_text, cell.iterchildren(f"{_TEXT}p")))
+
+
+def _text(element: Any) -> str:
+    if element.tag in _SPACES:
+        if (count := int(element.get(f"{_TEXT}c", 1))) > _MOST_SPACES:
+            raise LimitExceeded(f"A cell of a workbook holds a run of more than {_MOST_SPACES:,} spaces.")
+        return _SPACES[element.tag] * count
+    return (element.text or "") + "".join(_text(child) + (child.tail or "") for child in element)
