@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from functools import partial
 from urllib.parse import unquote, urlsplit
 
-from extractors.errors import InvalidConfig
 from extractors.runtime.delivery import Destination
 from extractors.runtime.outputs import Output
 from extractors.runtime.run import Run
@@ -14,6 +13,7 @@ from extractors.runtime.storage import LocalLocation, Location
 from extractors.runtime.stores.address import Address, is_store_url
 from extractors.runtime.stores.credentials import StoreCredentials
 from extractors.runtime.stores.location import StoreLocation, open_store
+from extractors.runtime.upload import Upload
 
 
 def open_location(url: str, run: Run, settings: Settings | None = None) -> Location:
@@ -43,7 +43,7 @@ def destinations(settings: Settings, run: Run) -> Iterator[list[Destination]]:
     if isinstance(settings, ManifestSettings) and settings.copy_to:
         found.append(partial(_copy, open_location(settings.copy_to, run, settings)))
     if settings.upload:
-        raise InvalidConfig("UPLOAD is not available in this release.")
+        found.append(Upload(settings, run))
     yield found
 
 

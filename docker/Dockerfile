@@ -1,0 +1,50 @@
+# Builds any source's image. `extractors build ID` fills in the arguments; by hand, from the root of a checkout:
+#   docker build -f docker/Dockerfile --build-arg MODULE=extractors.sources.kafka --build-arg EXTRA=kafka .
+ARG BASE=python:3.11-slim-bookworm
+ARG KIND=built-in
+
+FROM ${BASE} AS base
+
+# The installer is only ever mounted, so no image carries it. The secrets are optional: see install.py.
+FROM base AS installer
+COPY docker/install.py docker/installer.txt /opt/build/
+RUN --mount=type=secret,id=ca-bundle --mount=type=secret,id=index-url \
+    python3 -I /opt/build/install.py installer /opt/build/installer.txt
+
+FROM base AS code
+COPY docker/install.py /opt/build/
+COPY extractors /code/extractors
+RUN python3 -I /opt/build/install.py product /code
+
+# Shared by all images.
+FROM base AS libraries
+COPY docker/install.py docker/requirements/base.txt /opt/build/
+RUN --mount=type=secret,id=ca-bundle --mount=type=secret,id=index-url \
+    --mount=type=bind,from=installer,source=/installer,target=/installer \
+    python3 -I /opt/build/install.py pinned /opt/build/base.txt
+ENV HOME=/home LANG=C.UTF-8 OUTPUT_DIR=/output
+# There is no /output, so that a run with nothing mounted there fails instead of losing its rows.
+WORKDIR /input
+# -I keeps the working directory, which holds uploads, off the import path.
+ENTRYPOINT ["/opt/extractors/bin/python", "-I", "-m", "extractors.container"]
+
+# Shared by sources with the same drivers, which lie under the code because that changes more often.
+FROM libraries AS built-in
+ARG EXTRA=none
+COPY docker/requirements/${EXTRA}.* /opt/build/
+RUN --mount=type=secret,id=ca-bundle --mount=type=secret,id=index-url \
+    --mount=type=bind,from=installer,source=/installer,target=/installer \
+    python3 -I /opt/build/install.py pinned "/opt/build/${EXTRA}.txt"
+COPY --from=code /opt/extractors /opt/extractors
+
+# A source from another package, whose wheels are in the context.
+FROM built-in AS outside
+COPY wheels /opt/build/wheels
+RUN --mount=type=secret,id=ca-bundle --mount=type=secret,id=index-url \
+    --mount=type=bind,from=installer,source=/installer,target=/installer \
+    python3 -I /opt/build/install.py wheels /opt/build/wheels
+
+FROM ${KIND}
+ARG MODULE=extractors.sources.file
+ARG HOSTED=
+ENV EXTRACTORS_MODULE=${MODULE} EXTRACTORS_HOSTED=${HOSTED}

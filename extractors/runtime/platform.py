@@ -1,0 +1,68 @@
+"""Connecting to the ingest platform, and what its failures mean."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import requests
+import yaml
+from nominal import exceptions
+from nominal.config import NominalConfig
+from nominal.core import NominalClient
+
+from extractors.errors import (
+    AccessDenied,
+    ExtractionError,
+    InvalidConfig,
+    OutputFailed,
+    RequestRejected,
+    shown,
+    suggestion,
+)
+from extractors.runtime.redaction import add_secret
+
+DEFAULT_PROFILE = "default"
+
+_BY_EXCEPTION: dict[type[Exception], type[ExtractionError]] = {
+    exceptions.NominalAuthenticationError: AccessDenied,
+    exceptions.NominalPermissionDeniedError: AccessDenied,
+    exceptions.NominalConfigError: InvalidConfig,
+    exceptions.NominalNotFoundError: InvalidConfig,
+    exceptions.NominalInvalidArgumentError: RequestRejected,
+}
+_BY_STATUS: dict[int, type[ExtractionError]] = {
+    400: RequestRejected,
+    401: AccessDenied,
+    403: AccessDenied,
+    404: InvalidConfig,
+}
+
+
+def client_of_profile(name: str, setting: str) -> NominalClient:
+    """`setting` is how the user names a profile."""
+    try:
+        profiles = NominalConfig.from_yaml().profiles
+    except FileNotFoundError:
+        profiles = {}
+    except (OSError, TypeError, AttributeError, yaml.YAMLError, exceptions.NominalConfigError):
+        # Not chained, because the YAML parser quotes lines, and these hold tokens.
+        raise InvalidConfig("The Nominal profiles in ~/.config/nominal/config.yml cannot be read.") from None
+    if name not in profiles:
+        raise InvalidConfig(
+            f"There is no Nominal profile {shown(name)}.{suggestion(name, profiles)} "
+            f"Add it with `nom config profile add`, or set {setting}."
+        )
+    add_secret(profiles[name].token)
+    with calling_platform(f"use the profile {shown(name)}"):
+        return NominalClient.from_profile(name)
+
+
+@contextmanager
+def calling_platform(action: str) -> Iterator[None]:
+    """Turns the SDK's errors, of gRPC and REST alike, into ours. The SDK has already retried what can be."""
+    try:
+        yield
+    except (exceptions.NominalError, requests.RequestException) as error:
+        status = getattr(getattr(error, "response", None), "status_code", 0)
+        kind = _BY_EXCEPTION.get(type(error)) or _BY_STATUS.get(status, OutputFailed)
+        advice = " Check the platform's token, and what it may do." if kind is AccessDenied else ""
+        raise kind(f"Cannot {action}: {str(error).rstrip('.')}.{advice}") from error

@@ -1,0 +1,116 @@
+"""`UPLOAD`: a destination that returns only when the platform has ingested every file."""
+
+import io
+import re
+from collections.abc import Sequence
+from datetime import timedelta
+from pathlib import Path
+from typing import BinaryIO, Final, cast
+
+from nominal.core import Dataset, DatasetFile, FileType, NominalClient
+from nominal.core.dataset_file import IngestStatus, IngestWaitType, wait_for_files_to_ingest
+
+from extractors.errors import InvalidConfig, OutputFailed, listed, shown
+from extractors.runtime.outputs import Output
+from extractors.runtime.platform import DEFAULT_PROFILE, calling_platform, client_of_profile
+from extractors.runtime.run import Run
+from extractors.runtime.settings import Settings
+from extractors.table.layout import TIMESTAMP
+
+LONGEST_INGEST = timedelta(hours=1)
+PART_BYTES = 8 << 20
+_MOST_PARTS = 10_000  # of a multipart upload
+_UNSAFE_IN_A_NAME = re.compile(r"[%{}']")  # the SDK refuses these, and outputs' names hold none of the others
+_TIMESTAMP_TYPE: Final = "epoch_nanoseconds"
+
+
+class Upload:
+    def __init__(self, settings: Settings, run: Run) -> None:
+        """Finds the dataset, so that a wrong one or a wrong token fails before anything is read."""
+        if run.hosted:
+            # Which also keeps a job from using the container's credentials, or sending requests where it likes.
+            raise InvalidConfig("The platform itself ingests the output of a hosted run, so it does not take UPLOAD.")
+        self._run, self._dataset = run, _find_dataset(_client(settings), str(settings.upload))
+        self._units_set: dict[str, str] = {}
+
+    def __call__(self, outputs: Sequence[Output]) -> None:
+        files = [self._send(output) for output in outputs]
+        with calling_platform(f"ingest into {self._dataset.rid}"):
+            _require_ingested(files)
+        self._set_units({name: unit for output in outputs for name, unit in output.units.items()})
+        self._run.counts["files ingested"] += len(files)
+
+    def _send(self, output: Output) -> DatasetFile:
+        name = _UNSAFE_IN_A_NAME.sub("_", output.path.name)
+        with calling_platform(f"upload {output.path.name}"), _InParts(output.path) as parts:
+            file = cast(BinaryIO, parts)
+            if output.is_log:
+                return self._dataset.add_journal_json_from_io(
+                    file, file_name=name, timestamp_column=TIMESTAMP, timestamp_type=_TIMESTAMP_TYPE
+                )
+            file_type = FileType.from_tabular(name)
+            return self._dataset.add_from_io(file, TIMESTAMP, _TIMESTAMP_TYPE, file_type, name, output.tags)
+
+    def _set_units(self, units: dict[str, str]) -> None:
+        """A channel exists only once it has had a value, so one that is missing is tried again with the next part."""
+        wanted = dict(units.items() - self._units_set.items())
+        if not wanted:
+            return
+        with calling_platform(f"set the units of {listed(wanted)}"):
+            self._dataset.set_channel_units(wanted, allow_display_only_units=True)
+            found = {channel.name: channel.unit for channel in self._dataset.get_channels(names=list(wanted))}
+        for name, unit in wanted.items():
+            if found.get(name) == unit:
+                self._units_set[name] = unit
+            else:
+                self._run.note(f"The dataset has no channel {shown(name)} yet, so its unit {shown(unit)} is not set.")
+
+
+class _InParts(io.FileIO):
+    """The SDK holds up to 24 parts, each being one read of 64 MB. Shorter reads keep memory low."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self._part_bytes = max(PART_BYTES, path.stat().st_size // _MOST_PARTS + 1)
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        return super().read(min(size, self._part_bytes) if size else size)
+
+
+def _client(settings: Settings) -> NominalClient:
+    if settings.upload_token is None:
+        if settings.upload_url or settings.upload_workspace:  # a profile's token goes only to the profile's address
+            raise InvalidConfig("UPLOAD_URL and UPLOAD_WORKSPACE need UPLOAD_TOKEN. A profile has its own.")
+        return client_of_profile(settings.upload_profile or DEFAULT_PROFILE, "UPLOAD_PROFILE or UPLOAD_TOKEN")
+    if settings.upload_profile:
+        raise InvalidConfig("Set UPLOAD_PROFILE or UPLOAD_TOKEN, not both.")
+    token = settings.upload_token.get_secret_value().strip()
+    address = [settings.upload_url.rstrip("/")] if settings.upload_url else []
+    with calling_platform("use UPLOAD_URL"):
+        return NominalClient.from_token(token, *address, workspace_rid=settings.upload_workspace)
+
+
+def _find_dataset(client: NominalClient, rid: str) -> Dataset:
+    with calling_platform(f"open the dataset {shown(rid)} that UPLOAD names"):
+        client.get_workspace()
+        try:
+            dataset = client.get_dataset(rid)
+        except ValueError as error:
+            raise InvalidConfig(
+                f"UPLOAD is {shown(rid)}, which is not the RID of a dataset that you can see."
+            ) from error
+    if dataset.is_archived:
+        raise InvalidConfig(f"UPLOAD is {shown(rid)}, which is archived.")
+    return dataset
+
+
+def _require_ingested(files: Sequence[DatasetFile]) -> None:
+    """The SDK's wait also ends for a file that is deleted, missing or in a state that it does not know."""
+    done, waiting = wait_for_files_to_ingest(
+        files, poll_interval=timedelta(seconds=0.5), timeout=LONGEST_INGEST, return_when=IngestWaitType.FIRST_EXCEPTION
+    )
+    for file in (*done, *waiting):
+        if file.ingest_status is IngestStatus.FAILED:
+            file.poll_until_ingestion_completed()  # raises, with the platform's reason
+        if file.ingest_status is not IngestStatus.SUCCESS:
+            raise OutputFailed(f"The platform did not ingest {file.name}: its status is {file.ingest_status.name}.")
