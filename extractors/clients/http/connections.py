@@ -10,9 +10,9 @@ import httpcore
 import httpx
 from pydantic import SecretStr
 
-from extractors.clients import network
 from extractors.clients.http.settings import TransportSettings
 from extractors.errors import InvalidConfig
+from extractors.runtime import network
 from extractors.runtime.run import Run
 from extractors.scratch import scratch_folder
 
