@@ -39,8 +39,9 @@ def _detected(stream: Stream) -> str:
     sample = stream.peek(_SAMPLE_BYTES)
     if len(sample) == _SAMPLE_BYTES and (end := _SAMPLE_END.match(sample, _SAMPLE_BYTES - 1024)):
         sample = sample[: end.end()]
+    # With next to nothing sampled for plausibility, the first encoding that decodes all of the bytes wins.
     best = from_bytes(
-        sample, steps=2, chunk_size=128, threshold=99, cp_isolation=_DETECTED, preemptive_behaviour=False
+        sample, steps=1, chunk_size=1, threshold=99, cp_isolation=_DETECTED, preemptive_behaviour=False
     ).best()
     return best.encoding if best else "utf-8"
 

@@ -92,6 +92,19 @@ def nullify(array: pa.Array, mask: Mask) -> pa.Array:
     return array.take(from_numpy(np.arange(len(array)), ~mask)) if mask.any() else array
 
 
+def scatter(dense: pa.Array, present: Mask) -> pa.Array:
+    """Strings or numbers, spread in order over the rows that are present."""
+    if dense.null_count or len(dense) == len(present):
+        return dense.take(from_numpy(np.cumsum(present) - 1, present)) if len(dense) < len(present) else dense
+    rows = np.flatnonzero(present)
+    if dense.type == pa.string():
+        offsets, data = text_bytes(dense)
+        return from_offsets(np.repeat(offsets, np.diff(rows, prepend=-1, append=len(present))), data, present)
+    values = np.zeros(len(present), dense.type.to_pandas_dtype())
+    values[rows] = to_numpy(dense, values.dtype)
+    return from_numpy(values, present)
+
+
 def without_hidden_bytes(text: pa.Array) -> pa.Array:
     """Arrow may leave bytes under a null, which would mislead a check on all of a column's bytes at once."""
     if text.null_count and np.diff(text_bytes(text)[0])[~validity(text)].any():

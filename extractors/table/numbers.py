@@ -66,6 +66,11 @@ def read_numbers(text: pa.Array, mark: str | None = None, exact: bool = False) -
         return Numbers(0, pa.nulls(len(text), pa.int64()))
     if not _may_be_numbers(text, mark):
         return NOT_NUMBERS
+    if 2 * text.null_count > len(text):  # a sparse column is read without its gaps
+        dense = read_numbers(text.drop_null(), mark, exact)
+        return (
+            dense if dense.values is None else Numbers(dense.seen, arrays.scatter(dense.values, arrays.validity(text)))
+        )
     text = arrays.without_hidden_bytes(text)
     data = arrays.text_bytes(text)[1]
     seen = 0
@@ -78,7 +83,7 @@ def read_numbers(text: pa.Array, mark: str | None = None, exact: bool = False) -
     if mark:
         plain, marked = plain_spelling(text, mark)
         seen |= MARKED if marked else 0
-    numbers = NOT_NUMBERS if plain is None else _read_plain(plain, exact)
+    numbers = NOT_NUMBERS if plain is None else plain_numbers(plain, exact)
     return numbers if numbers.seen & TEXT else Numbers(numbers.seen | seen, numbers.values)
 
 
@@ -153,7 +158,8 @@ def _may_be_numbers(text: pa.Array, mark: str | None) -> bool:
     return all(value is None or pattern.fullmatch(value) for value in text[:_PROBED_VALUES].to_pylist())
 
 
-def _read_plain(text: pa.Array, exact: bool) -> Numbers:
+def plain_numbers(text: pa.Array, exact: bool = False) -> Numbers:
+    """For text that holds no word for a missing value, and no bytes under its nulls."""
     data = arrays.text_bytes(text)[1]
     if not len(data) or is_code(text):
         return NOT_NUMBERS
@@ -170,7 +176,7 @@ def _read_plain(text: pa.Array, exact: bool) -> Numbers:
     if values is None:
         return NOT_NUMBERS
     floats, present = arrays.to_numpy(values, np.float64), arrays.validity(values)
-    if not (floats.max() < _EXACT_FLOATS and floats.min() > -_EXACT_FLOATS):
+    if not np.abs(floats).max() < _EXACT_FLOATS:
         if not _all_match(text, present & ~np.isfinite(floats), NOT_FINITE):
             return NOT_NUMBERS  # such as 1e999, which is no infinity
         large = arrays.keep(text, present & np.isfinite(floats) & (np.abs(floats) >= _EXACT_FLOATS))

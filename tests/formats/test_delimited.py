@@ -242,3 +242,8 @@ def test_the_fast_path_agrees_with_the_exact_path(body):
         ]
         assert described[0] == described[1]
         assert list(map(fast.locate, range(fast.rows))) == list(map(exact.locate, range(exact.rows)))
+
+
+@pytest.mark.parametrize("note", ["÷", "±§¶²³¼", "→✓😀", "Ω"])
+def test_utf_8_is_never_taken_for_windows_1252(note, tmp_path):
+    assert extract(tmp_path, "a.csv", f"time,note\n1715673600,{note}\n").columns["note"] == [note]

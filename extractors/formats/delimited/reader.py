@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -29,14 +30,16 @@ def read(stream: Stream, layout: Layout) -> Iterator[Chunk]:
     counts = +Counter({"preamble lines skipped": layout.skipped_lines})
     yield Batch({}, 0, layout.heading.units, counts=counts)
     size = streams.CHUNK_BYTES * min(1 + len(layout.heading.names) // _COLUMNS_PER_CHUNK, _MOST_CHUNK_FACTOR)
-    for block in line_blocks(stream, layout.data_line, size, partial(_last_record_end, ord(layout.dialect.delimiter))):
-        yield partial(parse, block, layout)
+    cutter = _Cutter(ord(layout.dialect.delimiter))
+    for block in line_blocks(stream, layout.data_line, size, cutter.last_record_end):
+        quotes, cutter.quotes = cutter.quotes, None
+        yield partial(parse, block, layout, quotes=quotes)
 
 
-def parse(block: Block, layout: Layout, always_sift: bool = False) -> Batch:
+def parse(block: Block, layout: Layout, always_sift: bool = False, quotes: Quotes | None = None) -> Batch:
     block.data = block.data.removesuffix(b"\x1a")  # the end-of-file mark of DOS
     require_utf8(block.data, block.name, block.first_line)
-    quotes = find_quotes(block.data, ord(layout.dialect.delimiter))
+    quotes = quotes or find_quotes(block.data, ord(layout.dialect.delimiter))
     cells = None if always_sift else _split_clean(block, layout, quotes)
     if cells is not None:
         batch, kept = _batch(cells, layout)
@@ -57,7 +60,12 @@ def parse(block: Block, layout: Layout, always_sift: bool = False) -> Batch:
 def _split_clean(block: Block, layout: Layout, quotes: Quotes) -> list[pa.Array] | None:
     """The columns of a block in which every line is a whole, unpadded record; else None."""
     data, heading, delimiter = block.data, layout.heading, layout.dialect.delimiter
-    if delimiter == " " or len(quotes.broken) or has_padding(block, ord(delimiter)) or heading.width < heading.named:
+    if (
+        delimiter == " "
+        or len(quotes.broken)
+        or has_padding(block, ord(delimiter), quotes)
+        or heading.width < heading.named
+    ):
         return None
     try:
         columns = _split(block.bytes, delimiter, heading.width, quotes)
@@ -98,11 +106,19 @@ def _spans(block: Block, quotes: Quotes, kept: Mask | None) -> tuple[Ints, Ints]
     return (starts, ends) if kept is None else (starts[kept], ends[kept])
 
 
-def _last_record_end(delimiter: int, data: bytes) -> int:
-    end = last_line_end(data)
-    quotes = find_quotes(data[:end], delimiter) if b'"' in data else Quotes()
-    if quotes.pending is None or (quotes.pending < len(data) - limits.RECORD_BYTES // 2):
-        return end  # a quote that has stayed open for that long is a damaged line, not a record
-    values = np.frombuffer(data, np.uint8, quotes.pending)
-    breaks = np.flatnonzero(((values == LF) | (values == CR)) & ~quotes.inside(end)[: quotes.pending])
-    return int(breaks[-1]) + 1 if len(breaks) else 0
+@dataclass
+class _Cutter:
+    delimiter: int
+    quotes: Quotes | None = None
+    """Those of the block just cut, where finding its end has found them all."""
+
+    def last_record_end(self, data: bytes) -> int:
+        end = last_line_end(data)
+        quotes = find_quotes(data[:end], self.delimiter) if b'"' in data else Quotes()
+        # A quote that has stayed open for very long is a damaged line, not a record.
+        if quotes.pending is None or quotes.pending < len(data) - limits.RECORD_BYTES // 2:
+            self.quotes = quotes if end else None
+            return end
+        values = np.frombuffer(data, np.uint8, quotes.pending)
+        breaks = np.flatnonzero(((values == LF) | (values == CR)) & ~quotes.inside(end)[: quotes.pending])
+        return int(breaks[-1]) + 1 if len(breaks) else 0

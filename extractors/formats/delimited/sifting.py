@@ -24,12 +24,14 @@ class Sifted(NamedTuple):
     counts: Counter[str]
 
 
-def has_padding(block: Block, delimiter: int) -> bool:
+def has_padding(block: Block, delimiter: int, quotes: Quotes) -> bool:
     if SPACE not in block.data:
         return False
     values = block.bytes
     spaces, edges = values == SPACE, (values == delimiter) | (values <= CR)
-    return bool(spaces[0] or spaces[-1] or (spaces[1:] & edges[:-1]).any() or (spaces[:-1] & edges[1:]).any())
+    touching = np.flatnonzero((spaces[1:] & edges[:-1]) | (spaces[:-1] & edges[1:]))
+    outside = np.searchsorted(quotes.opens, touching) == np.searchsorted(quotes.closes, touching)
+    return bool(spaces[0] or spaces[-1] or outside.any())
 
 
 def sift(block: Block, layout: Layout, quotes: Quotes) -> Sifted:

@@ -14,7 +14,7 @@ from extractors.errors import LimitExceeded
 from extractors.formats.blocks import QUOTE, SPACE
 from extractors.formats.json import structure
 from extractors.formats.json.structure import BACKSLASH, CLOSE_LIST, COLON, COMMA, OPEN_LIST, OPEN_OBJECT
-from extractors.table import arrays
+from extractors.table import arrays, numbers
 from extractors.table.arrays import Bytes, Ints, Mask
 from extractors.table.batch import Column, Syntax, Written
 from extractors.table.names import check_column_count
@@ -102,9 +102,9 @@ def _paths(keys: pa.Array, depths: NDArray[np.int32]) -> tuple[list[str], Ints]:
             for pair in distinct.dictionary.to_pylist()
         ]
         parents = members
-    numbers: dict[str, int] = {}
-    merged = np.array([numbers.setdefault(name or "column_1", len(numbers)) for name in names])
-    return list(numbers), merged[paths]
+    ids: dict[str, int] = {}
+    merged = np.array([ids.setdefault(name or "column_1", len(ids)) for name in names])
+    return list(ids), merged[paths]
 
 
 def _trimmed(values: Bytes, starts: Ints, ends: Ints) -> tuple[Ints, Ints]:
@@ -137,17 +137,18 @@ def _columns(
         while len(group):
             repeats = np.diff(rows[group], prepend=-1) == 0
             members, group = group[~repeats], group[repeats]
-            index, present = members, np.ones(count, np.bool_)
-            if len(members) < count:
-                index, present = np.zeros(count, np.int64), np.zeros(count, np.bool_)
-                index[rows[members]], present[rows[members]] = members, True
-            kinds = first[index] * present
-            present &= kinds != ord("n")
-            text = all_values.take(arrays.from_numpy(2 * index, None if present.all() else present))
-            is_string = kinds == QUOTE
+            members = members[first[members] != ord("n")]
+            kinds, text = first[members], all_values.take(arrays.from_numpy(2 * members))
+            is_string, is_list = kinds == QUOTE, kinds == OPEN_LIST
             text = _unescaped(text, is_string) if has_escapes and is_string.any() else text
-            text = compact_lists(text, kinds == OPEN_LIST) if (kinds == OPEN_LIST).any() else text
-            yield name, Written(text, Syntax.JSON, is_string if is_string.any() else False)
+            text = compact_lists(text, is_list) if is_list.any() else text
+            present, strings = np.zeros(count, np.bool_), np.zeros(count, np.bool_)
+            present[rows[members]], strings[rows[members[is_string]]] = True, True
+            column = Written(arrays.scatter(text, present), Syntax.JSON, strings if is_string.any() else False)
+            if len(members) and (kinds <= ord("9")).all() and not is_string.any():  # quicker now than with the gaps
+                found = numbers.plain_numbers(text)
+                column.numbers = found._replace(values=found.values and arrays.scatter(found.values, present))
+            yield name, column
             if len(group):  # a key that one record has twice
                 taken.add(name := next(f"{base}_{n}" for n in range(2, len(taken) + 3) if f"{base}_{n}" not in taken))
                 check_column_count(len(taken))

@@ -70,23 +70,18 @@ def _column(text: pa.Array, quoted: bool) -> Written | None:
     offsets, data = arrays.text_bytes(text)
     if quoted:
         return None if len(data) and data.min() < SPACE else Written(text, Syntax.JSON, quoted=True)
-    if not np.diff(offsets).all():
+    if not len(data):
         return None
     if data.max() > ord("9"):
         text = arrays.nullify(text, arrays.to_mask(pc.equal(text, arrays.text_scalar("null"))))
         offsets, data = arrays.text_bytes(text)
     if len(data) and data.min() >= ord("-") and data.max() <= ord("9"):
-        present = arrays.validity(text)
-        starts = offsets[:-1] + (data.take(offsets[:-1], mode="clip") == ord("-"))
-        bare_point = (data.take(starts, mode="clip") == ord(".")) | (
-            data.take(offsets[1:] - 1, mode="clip") == ord(".")
-        )
-        found = numbers.read_numbers(text)
-        return (
-            None
-            if found.seen & numbers.TEXT or (bare_point & present).any()
-            else Written(text, Syntax.JSON, numbers=found)
-        )
+        digits = data >= ord("0")  # JSON, unlike a float cast, wants one on both sides of a point
+        first, last = data.take(offsets[:-1], mode="clip"), data.take(offsets[1:] - 1, mode="clip")
+        if (first == ord(".")).any() or (last == ord(".")).any() or not (digits[1:] | digits[:-1]).all():
+            return None
+        found = numbers.plain_numbers(text)
+        return None if found.seen & numbers.TEXT else Written(text, Syntax.JSON, numbers=found)
     if not arrays.matches(
         pc.unique(text.drop_null()) if data[:1].tobytes() in b"tf" else text.drop_null(), _BARE_VALUE
     ).all():
