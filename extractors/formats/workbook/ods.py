@@ -29,6 +29,8 @@ _TABLE, _OFFICE, _TEXT = (
 )
 _CALC_TYPE = "{urn:org:documentfoundation:names:experimental:calc:xmlns:calcext:1.0}value-type"
 _SPAN = re.compile(r"(-?)P(?:(\d+)D)?T?(?:(\d+)H)?(?:(\d+)M)?(?:([\d.]+)S)?")
+_WITHIN_A_DAY = re.compile(r"PT(?:[01]?\d|2[0-3])H")
+_TIME_VALUES = etree.ETXPath(f"*/@{_OFFICE}time-value", smart_strings=False)
 _SPACES = {f"{_TEXT}s": " ", f"{_TEXT}tab": "\t", f"{_TEXT}line-break": "\n"}
 _FEED_BYTES = 1 << 16
 _MOST_SPACES = 32_767
@@ -42,7 +44,13 @@ class Ods:
         manifest = "META-INF/manifest.xml"
         if manifest in package and package.xml(manifest).find(".//{*}encryption-data") is not None:
             raise encrypted(package.name)
-        self.sheet_names = list(dict.fromkeys(sheet for sheet, _ in self._rows()))
+        self._elapsed: dict[str, set[int]] = {}
+        """Each sheet's columns in which a time passes 24 hours, so that none of theirs is a time of day."""
+        for sheet, row in self._rows():
+            columns = self._elapsed.setdefault(sheet, set())
+            if not all(map(_WITHIN_A_DAY.match, _TIME_VALUES(row))):
+                columns.update(run.start for run, kind, _ in _runs(row, set()) if kind == DURATION)
+        self.sheet_names = list(self._elapsed)
 
     def pieces(self, sheet: str) -> Iterator[Piece]:
         return in_pieces(self._cells(sheet))
@@ -54,7 +62,10 @@ class Ods:
         row, repeated = 1, 0
         with damage_as_error(self._package.name):
             for element in (element for sheet, element in self._rows() if sheet == wanted):
-                times, runs = int(element.get(f"{_TABLE}number-rows-repeated", 1)), list(_runs(element))
+                times, runs = (
+                    int(element.get(f"{_TABLE}number-rows-repeated", 1)),
+                    list(_runs(element, self._elapsed[wanted])),
+                )
                 weights = [(len(columns), 1 + len(text) // 32) for columns, _, text in runs]
                 repeated += sum((times * count - 1) * weight for count, weight in weights)
                 if repeated > limits.REPEATED_CELLS or (runs and runs[-1][0].stop > limits.COLUMNS + 1):
@@ -86,14 +97,14 @@ class Ods:
         parser.close()
 
 
-def _runs(row: Any) -> Iterator[tuple[range, int, str]]:
+def _runs(row: Any, elapsed: set[int]) -> Iterator[tuple[range, int, str]]:
     """The columns, kind and text of each run of equal cells that hold something."""
     column = 1
     for cell in row:
         times = int(cell.get(f"{_TABLE}number-columns-repeated", 1))
         kind, text = _value(cell)
         if text or kind == UNSAVED:
-            yield range(column, column + times), kind, text
+            yield range(column, column + times), DURATION if kind == TIME and column in elapsed else kind, text
         column += times
 
 
@@ -113,7 +124,7 @@ def _value(cell: Any) -> tuple[int, str]:
         days = sum(
             float(part or 0) / per_day for part, per_day in zip(span.groups()[1:], (1, 24, 1440, 86400), strict=True)
         )
-        return TIME if days < 1 else DURATION, f"{span[1]}{days}"
+        return TIME if days < 1 and not span[1] else DURATION, f"{span[1]}{days}"
     text = cell.get(f"{_OFFICE}string-value") or _paragraphs(cell)
     lacks_value = not text and kind != "string" and f"{_TABLE}formula" in values and not len(cell)
     return UNSAVED if lacks_value else TEXT, text

@@ -61,7 +61,9 @@ def guess(stream: Stream) -> Choice:
         )
     for size in _SAMPLE_SIZES:
         kinds = _survey(sample := stream.peek(size))
-        repeated = [path for path, kind in kinds.items() if kind.repeats and kind.has_fields]
+        repeated = [
+            path for path, kind in kinds.items() if kind.repeats and kind.has_fields and (path[1:] or kind.has_time)
+        ]
         timed = {_owner(path, repeated) for path, kind in kinds.items() if kind.has_time}
         if timed.intersection(repeated) or len(sample) < size:
             break
@@ -82,6 +84,7 @@ def _survey(sample: bytes) -> dict[Path, _Kind]:
     parser = etree.XMLParser(recover=True, resolve_entities=False, no_network=True, encoding="utf-8")
     kinds: dict[Path, _Kind] = {}
     timely: dict[str, bool] = {}
+    first_paths: dict[str, Path] = {}
 
     def has_time(name: str, value: str | None) -> bool:
         if name not in timely:
@@ -96,13 +99,17 @@ def _survey(sample: bytes) -> dict[Path, _Kind]:
             name = local_name(child.tag)
             # A record that was never closed seems to hold those after it.
             inner = path[: path.index(name, 1) + 1] if name in path[1:] and len(child) else (*path, name)
+            if is_damaged and (len(child) or child.attrib):  # elements after the damage seem to be at other depths
+                inner = first_paths.setdefault(name, inner)
             seen[inner] += 1
             visit(child, inner)
             kinds[inner].repeats |= seen[inner] > 1
             own.has_fields = True
             own.has_time |= not len(child) and has_time(child.tag, child.text)
 
-    if (root := etree.fromstring(b"<_>" + _PROLOG.sub(b"", sample[: sample.rfind(b">") + 1]), parser)) is not None:
+    root = etree.fromstring(b"<_>" + _PROLOG.sub(b"", sample[: sample.rfind(b">") + 1]), parser)
+    is_damaged = any(error.type_name == "ERR_TAG_NAME_MISMATCH" for error in parser.error_log)
+    if root is not None:
         visit(root, ())
     return {path: kind for path, kind in kinds.items() if path}
 

@@ -145,7 +145,7 @@ class Parser:
 
     def _check_for_rival(self, element: Enclosing, parent: Enclosing) -> None:
         if not self._choice.timed or any(is_timely(*item) for item in element.fields.items() if "." not in item[0]):
-            if element.path[-1] in parent.children:
+            if element.path[-1] in parent.children or element.path[-1] == self._choice.steps[-1]:
                 raise several_kinds(self._name, [self._choice.steps, element.path])
             if len(parent.children) < limits.COLUMNS:
                 parent.children.add(element.path[-1])

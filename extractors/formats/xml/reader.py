@@ -16,9 +16,9 @@ from extractors.formats.blocks import Block, Locator, count_line_breaks, known_s
 from extractors.formats.decoding import require_utf8
 from extractors.formats.nested import LEFT_OUT, by_column, is_timely
 from extractors.formats.stream import Stream
-from extractors.formats.xml.choice import Choice, guess
+from extractors.formats.xml.choice import Choice, guess, local_name
 from extractors.formats.xml.parser import Fields, Parser, Record, entity_bomb
-from extractors.formats.xml.uniform import Run, find_run
+from extractors.formats.xml.runs import Run, find_run
 from extractors.table import arrays
 from extractors.table.batch import Batch, Chunk, Column, Reject, Written
 from extractors.table.names import unique_names
@@ -88,7 +88,7 @@ class _Document:
 
     def _skip(self, run: Run) -> Chunk:
         block = replace(self._held, data=run.data)
-        self._pass(self._stream.read(len(run.data) + len(run.separator)))
+        self._pass(self._stream.read(len(run.data)))
         return partial(_run_batch, run, block, self._around(self.parser.around_record()), bool(self._has_own_time))
 
     def parse(self, size: int) -> tuple[Batch, bool]:
@@ -207,11 +207,11 @@ class _Document:
 
 
 def _run_batch(run: Run, block: Block, around: Fields, has_own_time: bool) -> Batch:
-    starts, ends = run.record_spans()
+    starts, ends = run.records
     if (columns := run.columns()) is not None:
         batch = Batch(columns, len(starts), locate=Locator(block, partial(known_spans, starts, ends)))
     else:
-        tag = re.split(rb"[\s/>]", run.data[:256])[0][1:].decode().rpartition(":")[2]
+        tag = local_name(run.tag.decode())
         stream = Stream.of_bytes(block.name, b"<_>%b</_>" % run.data)
         batch = _Document(stream, Choice(("_", tag), guessed=True), block.first_line).parse(len(run.data) + 8)[0]
     every_row = arrays.from_numpy(np.zeros(batch.rows, np.int32))

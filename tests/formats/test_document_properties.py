@@ -1,0 +1,175 @@
+"""Workbooks, XML and YAML read back equal whatever the chunk size, and their fast paths agree with the exact ones."""
+
+import json
+import tempfile
+from datetime import datetime, timedelta
+from pathlib import Path
+from unittest.mock import patch
+from xml.sax.saxutils import escape, quoteattr
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from extractors.errors import MalformedInput
+from extractors.formats import stream as streams
+from extractors.formats.options import FormatOptions
+from extractors.formats.stream import Stream
+from extractors.formats.workbook import reader as workbook
+from extractors.formats.workbook import scanning, sheet
+from extractors.formats.xml import reader as xml
+from extractors.table.flatten import to_batch
+from extractors.table.text import as_text
+from tests.support.files import T0, extract
+from tests.support.workbooks import SHEET, WRITERS, edited, xlsx
+
+CHUNK_SIZES = st.sampled_from([30, 200, 900, 1 << 20])
+KINDS = [
+    st.integers(-(10**15) + 1, 10**15 - 1),
+    st.integers(-(10**9), 10**9).map(lambda n: (10 * n + 5) / 1000),
+    st.text("ab <>&\"'é温😀_x0\n]#:", max_size=8).map(lambda text: f"t{text}t"),
+]
+
+
+@st.composite
+def tables(draw):
+    rows = draw(st.integers(1, 25))
+    kinds = draw(st.lists(st.sampled_from(KINDS), min_size=1, max_size=4))
+    columns = {
+        f"c{index}": [draw(kind), *draw(st.lists(st.none() | kind, min_size=rows - 1, max_size=rows - 1))]
+        for index, kind in enumerate(kinds)
+    }
+    return {"timestamp": [T0 + n * 1_001_000_000 for n in range(rows)], **columns}
+
+
+def records_of(table):
+    for nanoseconds, *values in zip(*table.values(), strict=True):
+        moment = datetime(1970, 1, 1) + timedelta(microseconds=nanoseconds // 1000)
+        yield moment, dict(zip(list(table)[1:], values, strict=True))
+
+
+def read_back(name, content, chunk_bytes):
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        patch.object(streams, "CHUNK_BYTES", chunk_bytes),
+        patch.object(sheet, "_SAMPLED_ROWS", 4),
+    ):
+        return extract(Path(folder), name, content).columns
+
+
+def outcome(chunks):
+    """Each row's values and position, every reject, and the names seen; or that the file was refused."""
+    rows, rejects, names = [], [], set()
+    try:
+        for batch in map(to_batch, chunks):
+            columns = {name: as_text(column).to_pylist() for name, column in (batch.columns | batch.extras).items()}
+            rejects += [(reject.position, len(rows) + reject.row) for reject in batch.rejects]
+            names |= set(columns)
+            for row in range(batch.rows):
+                values = {name: column[row] for name, column in columns.items() if column[row] is not None}
+                rows.append((values, batch.locate(row)[0]))
+    except MalformedInput:
+        return "refused"
+    return rows, rejects, names
+
+
+@settings(max_examples=60)
+@given(tables(), st.sampled_from(list(WRITERS)), st.booleans(), CHUNK_SIZES)
+def test_a_workbook_reads_back_equal(table, name, from_1904, chunk_bytes):
+    rows = [["time", *list(table)[1:]], *([moment, *values.values()] for moment, values in records_of(table))]
+    assert read_back(name, WRITERS[name]({"S": rows}, from_1904), chunk_bytes) == table
+
+
+@settings(max_examples=60)
+@given(tables(), st.sampled_from(["attributes", "children", "cdata"]), st.sampled_from(["", "\r\n  "]), CHUNK_SIZES)
+def test_xml_reads_back_equal(table, style, space, chunk_bytes):
+    def record(moment, values):
+        fields = {"time": moment.isoformat()} | {k: str(v) for k, v in values.items() if v is not None}
+        if style == "attributes":
+            return f"<r {' '.join(f'{name}={quoteattr(value)}' for name, value in fields.items())}/>"
+        spell = escape if style == "children" else lambda v: f"<![CDATA[{v.replace(']]>', ']]]]><![CDATA[>')}]]>"
+        return f"<r>{''.join(f'{space}<{name}>{spell(value)}</{name}>' for name, value in fields.items())}</r>"
+
+    content = f"<l>{space.join(record(*found) for found in records_of(table))}</l>"
+    assert read_back("a.xml", content, chunk_bytes) == table
+
+
+@settings(max_examples=30)
+@given(tables(), st.booleans(), CHUNK_SIZES)
+def test_yaml_reads_back_equal(table, as_documents, chunk_bytes):
+    content = "".join(
+        ("---\n  " if as_documents else "- ")
+        + f"time: {moment.isoformat()}\n"
+        + "".join(f"  {name}: {json.dumps(value, ensure_ascii=False)}\n" for name, value in values.items())
+        for moment, values in records_of(table)
+    )
+    assert read_back("a.yaml", content, chunk_bytes) == table
+
+
+XML_SHAPES = [
+    '<r a="{}"><b>{}</b></r>',
+    "<r><b>{}</b><b u='{}'/></r>",
+    '<r xmlns:n="{}"><n:c><d u="1">{}</d></n:c><e/></r>',
+    '<r a="{}">{}</r>',
+    "<r>{}<r>{}</r></r>",
+    '<o a="{}">{}</o>',
+    "<!-- <r>{}{}</r> -->",
+    '</g><g a="{}{}">',
+]
+XML_VALUES = st.sampled_from(
+    ["1", "2.5", "é"] * 12 + ["", " ", " x ", "&amp;lt;", "&#9;", "&", ">", "<", '"', "'", "\n", "]]>", "/"]
+)
+
+
+@settings(max_examples=300)
+@given(st.lists(st.sampled_from(XML_SHAPES), min_size=1, max_size=3), st.data(), st.sampled_from([100, 300, 900]))
+def test_the_fast_paths_for_xml_agree_with_the_exact_path(shapes, data, chunk_bytes):
+    parts = data.draw(st.lists(st.tuples(st.sampled_from(shapes), XML_VALUES, XML_VALUES), min_size=5, max_size=40))
+    content = ("<l><g>\n" + "".join(shape.format(a, b) + "\n" for shape, a, b in parts) + "</g></l>").encode()
+    with patch.object(streams, "CHUNK_BYTES", chunk_bytes):
+        fast = outcome(xml.read(Stream.of_bytes("a.xml", content), "g/r")) if b"\n<r" in content else None
+    with patch.object(xml, "find_run", lambda *_: None):
+        assert fast is None or fast == outcome(xml.read(Stream.of_bytes("a.xml", content), "g/r"))
+
+
+CELLS = [
+    "><v>1.5</v></c>",
+    ' t="n"><v>12</v></c>',
+    ' s="1"><v>45426.25</v></c>',
+    ' s="1"/>',
+    ' s="" t="s"><v>1</v></c>',
+    ' t="b"><v>1</v></c>',
+    ' t="e"><f>1/0</f><v>#DIV/0!</v></c>',
+    ' t="str"><f>A1&amp;""</f><v></v></c>',
+    ' t="str"><f t="shared" si="0"/><v/></c>',
+    ' t="str"><f>A1</f></c>',
+    "><f>A1</f><v /></c>",
+    "><f>A1</f><v>0</v></c>",
+    "><v> 3 </v></c>",
+    '><v xml:space="preserve">4</v></c>',
+    ' t="inlineStr"><is><t xml:space="preserve"> a&lt;_x000A_</t></is></c>',
+    ' t="inlineStr"><is><t> </t></is></c>',
+    ' t="inlineStr"><is><t>&#233;\r\n</t></is></c>',
+    ' t="inlineStr"><is><r><t>a</t></r><r><t>b</t></r></is></c>',
+    ' t="d"><v>2024-05-14T08:00:00</v></c>',
+]
+BLANK = xlsx({"S": [["a", "b", datetime(2024, 1, 1)]]})
+
+
+@settings(max_examples=150)
+@given(st.lists(st.lists(st.none() | st.sampled_from(CELLS), max_size=3), min_size=1, max_size=6), CHUNK_SIZES)
+def test_the_fast_path_for_workbooks_agrees_with_the_exact_path(rows, chunk_bytes):
+    body = "".join(
+        f'<row r="{number}">'
+        + "".join(f'<c r="{at}{number}"{cell}' for at, cell in zip(["A", "Z", "AAB"], row, strict=False) if cell)
+        + "</row>"
+        for number, row in enumerate(rows, 8)
+    )
+    book = edited(BLANK, SHEET, lambda text: text.replace(b"</sheetData>", f"{body}</sheetData>".encode()))
+
+    def read():
+        return outcome(workbook.read(Stream.of_bytes("a.xlsx", book), FormatOptions(header_row=1)))
+
+    with patch.object(streams, "CHUNK_BYTES", chunk_bytes):
+        fast = read()
+    with patch.object(scanning, "scan_rows", lambda *_: None), patch.object(scanning, "scan_strings", lambda _: None):
+        assert fast == read() != "refused"

@@ -1,0 +1,343 @@
+import gzip
+import pickle
+import re
+from datetime import date, datetime, time, timedelta
+
+import fastexcel
+import pytest
+import xlsxwriter
+from openpyxl.worksheet.table import Table
+
+from extractors.errors import AmbiguousInput, InvalidConfig, MalformedInput, NoData
+from extractors.formats import stream as streams
+from extractors.formats.options import FormatOptions
+from extractors.formats.stream import Stream
+from extractors.formats.workbook import cells
+from extractors.formats.workbook.reader import sheets
+from extractors.formats.workbook.values import Serial, grid_chunks
+from extractors.table.flatten import to_batch
+from extractors.table.text import as_text
+from tests.support.files import SECOND, T0, at, extract
+from tests.support.workbooks import SHEET, WRITERS, by_openpyxl, edited, ods, xls, xlsb, xlsx, zipped
+
+START = datetime(2024, 5, 14, 8)
+TIMES = [T0, T0 + SECOND, T0 + 2 * SECOND]
+
+
+def timed(**columns):
+    rows = zip(*columns.values(), strict=True)
+    return [["time", *columns], *([START + timedelta(seconds=n), *row] for n, row in enumerate(rows))]
+
+
+def texts(chunks):
+    found = {}
+    for batch in map(to_batch, chunks):
+        for name, column in batch.columns.items():
+            found.setdefault(name, []).extend(as_text(column).to_pylist())
+    return found
+
+
+@pytest.fixture(params=WRITERS)
+def read(request, tmp_path):
+    def read(rows, from_1904=False, **settings):
+        book = WRITERS[request.param](rows if isinstance(rows, dict) else {"Data": rows}, from_1904)
+        return extract(tmp_path, request.param, book, **settings)
+
+    return read
+
+
+def test_each_kind_of_cell_keeps_its_value(read):
+    result = read(
+        timed(
+            n=[1, None, 2**40],
+            x=[0.1, 2, -3e-9],
+            ok=[True, False, None],
+            lot=["0042", "17", "1E5"],
+            s=["a&<b", "é", "NA"],
+        )
+    )
+    assert result.columns == {
+        "timestamp": TIMES,
+        "n": [1, None, 2**40],
+        "x": [0.1, 2.0, -3e-9],
+        "ok": [1, 0, None],
+        "lot": ["0042", "17", "1E5"],
+        "s": ["a&<b", "é", "NA"],
+    }
+    assert list(result.types.values()) == ["int64", "int64", "double", "int64", "string", "string"]
+
+
+def test_late_text_turns_a_number_column_to_text(read, monkeypatch):
+    monkeypatch.setattr(streams, "CHUNK_BYTES", 8192)
+    values = [*[7, 22.2222, 1715673600123] * 400, "open"]
+    assert read(timed(v=values)).columns["v"] == [str(value) for value in values]
+
+
+@pytest.mark.parametrize("from_1904", [False, True])
+def test_dates_in_both_systems_are_exact_to_the_millisecond(read, from_1904):
+    rows = [["time", "due"], [datetime(2024, 5, 14, 9, 59, 59, 999000), date(2025, 1, 2)], [date(2024, 5, 15), None]]
+    assert read(rows, from_1904).columns == {
+        "timestamp": [at(2024, 5, 14, 9, 59, 59, nanoseconds=999_000_000), at(2024, 5, 15)],
+        "due": ["2025-01-02", None],
+    }
+
+
+def test_separate_date_and_time_columns_are_joined_in_the_given_zone(read):
+    rows = [["Date", "Time", "v"], [date(2024, 5, 14), time(10), 1], [date(2024, 5, 15), time(0, 0, 0, 250000), 2]]
+    assert read(rows, timezone="Europe/Berlin").columns == {
+        "timestamp": [T0, at(2024, 5, 14, 22, nanoseconds=250_000_000)],
+        "v": [1, 2],
+    }
+
+
+def test_clock_and_duration_cells(read):
+    result = read(timed(shift=[time(6), time(14, 30), time(0)], ran=[timedelta(hours=h) for h in (25, 48, 100)]))
+    assert result.columns["shift"] == ["06:00:00", "14:30:00", "00:00:00"]
+    assert result.columns["ran"] == ["PT90000S", "PT172800S", "PT360000S"]
+
+
+def test_durations_are_elapsed_time(read):
+    rows = [["elapsed", "v"], [timedelta(hours=23), 1], [timedelta(hours=25), 2]]
+    result = read(rows, time_origin="2024-05-14T00:00:00Z")
+    assert result.columns["timestamp"] == [at(2024, 5, 14, 23), at(2024, 5, 15, 1)]
+
+
+def test_a_format_hides_no_part_of_a_date(tmp_path):
+    def formats(sheet):
+        for row, code in enumerate(["mm:ss.0", "yyyy-mm-dd", "yyyy-mm-dd", "yyyy-mm-dd"], 2):
+            sheet.cell(row, 1).number_format = code
+
+    book = by_openpyxl([["when", "n"], [45426.25, 1], [45426.5, 2], [59, 3], [61, 4]], formats)
+    expected = [at(2024, 5, 14, 6), at(2024, 5, 14, 12), at(1900, 2, 28), at(1900, 3, 1)]
+    assert extract(tmp_path, "a.xlsx", book).columns["timestamp"] == expected
+
+
+@pytest.mark.parametrize(
+    ("code", "kind"),
+    [
+        ("General", cells.NUMBER),
+        ('0.0" days"', cells.NUMBER),
+        ("0.00E+00", cells.NUMBER),
+        ("[Red]0.0\\ \\m\\s", cells.NUMBER),
+        ("#,##0 [$SEK]", cells.NUMBER),
+        ("@", cells.NUMBER),
+        ("[$-409]mmm\\-yy;@", cells.DATE),
+        ("DD.MM.YYYY hh:mm:ss,000", cells.DATETIME),
+        ("h:mm AM/PM", cells.TIME),
+        ("[mm]:ss", cells.DURATION),
+    ],
+)
+def test_number_formats(code, kind):
+    assert cells.format_kind(200, code) == kind
+
+
+def test_error_cells_are_never_silently_empty(read):
+    result = read(timed(gap=[1.5, "#N/A", 2], bad=[1, "#DIV/0!", "#REF!"]))
+    assert result.columns == {"timestamp": TIMES, "gap": [1.5, None, 2], "bad": ["1", "#DIV/0!", "#REF!"]}
+
+
+def test_title_preamble_units_blank_rows_and_repeated_headers(read):
+    head = [[None, "time", "thrust", "thrust"], [None, None, "kN", "lbf"]]
+    data = [[None, *row] for row in timed(a=[1, 2, 3], b=[4.5, 5, 6])[1:]]
+    result = read([["Hot fire 12"], [None, "Operator:", "day shift"], [], *head, data[0], [], data[1], *head, data[2]])
+    assert result.columns == {"timestamp": TIMES, "thrust": [1, 2, 3], "thrust_2": [4.5, 5, 6]}
+    assert result.table.schema.field("thrust").metadata == {b"unit": b"kN"}
+
+
+def test_header_row_is_the_sheets_own_number(read):
+    rows = [[], [], ["a", "b"], [], *timed(v=[1, 2, 3])]
+    assert read(rows, header_row=5).columns == {"timestamp": TIMES, "v": [1, 2, 3]}
+    assert read(rows[5:], header_row=0).columns == {"timestamp": TIMES, "column_2": [1, 2, 3]}
+    for empty in (4, 99):
+        with pytest.raises(InvalidConfig, match="HEADER_ROW"):
+            read(rows, header_row=empty)
+
+
+def test_a_late_cell_beside_the_table_is_kept(read):
+    rows = timed(v=range(600))
+    rows[-1] += [None, "recheck"]
+    assert read(rows).columns["column_4"] == [None] * 599 + ["recheck"]
+
+
+def test_choosing_a_sheet(read):
+    book = {"Blank": [], "Run 1": timed(v=[1]), "Run 2": timed(v=[2])}
+    with pytest.raises(AmbiguousInput, match=r"with data: 'Run 1', 'Run 2'\. Set SHEET"):
+        read(book)
+    assert read(book, sheet="run 2").columns["v"] == [2]
+    with pytest.raises(InvalidConfig, match="Did you mean 'Run 2'"):
+        read(book, sheet="Run2")
+    with pytest.raises(NoData):
+        read(book, sheet="Blank")
+    assert read({"Blank": [], "Run 1": timed(v=[1])}).columns["v"] == [1]
+
+
+def test_a_bad_time_names_its_row(read):
+    with pytest.raises(MalformedInput, match="sheet 'Data' row 7: 'Total'"):
+        read([["Title"], *timed(v=[1, 2, 3]), [], ["Total", 6]])
+
+
+def test_a_named_table_is_read_without_its_neighbours_or_totals(tmp_path):
+    rows = [["note", 1, 2], *(["x", *row, "y"] for row in timed(v=[1, 2, 3])), [None, "Total", 6]]
+    book = by_openpyxl(rows, lambda sheet: sheet.add_table(Table(displayName="Log", ref="B2:C6", totalsRowCount=1)))
+    assert extract(tmp_path, "a.xlsx", book, sheet_name="Log").columns == {"timestamp": TIMES, "v": [1, 2, 3]}
+
+
+def test_a_formula_with_no_saved_value_is_a_bad_record(tmp_path):
+    book = by_openpyxl(timed(v=[1, "=B2*2", 3]))
+    with pytest.raises(MalformedInput, match="row 3: the formula in B3 has no saved value"):
+        extract(tmp_path, "a.xlsx", book)
+    assert extract(tmp_path, "a.xlsx", book, on_bad_record="reject").columns["v"] == [1, 3]
+    with pytest.raises(MalformedInput, match="in the header, the formula in C1"):
+        extract(tmp_path, "a.xlsx", by_openpyxl(timed(v=[1, 2], **{"=A9": [3, 4]})))
+    unsaved = b'table:formula="of:=1+1"'
+    book = edited(
+        ods({"S": timed(v=[1, 7])}),
+        "content.xml",
+        lambda xml: re.sub(rb'office:value-type="float" office:value="7"', unsaved, xml),
+    )
+    with pytest.raises(MalformedInput, match="the formula in B3"):
+        extract(tmp_path, "a.ods", book)
+
+
+@pytest.mark.parametrize("saved", [(0, 0), (5, 0)])
+def test_placeholder_zeros_are_not_saved_values(tmp_path, saved):
+    with xlsxwriter.Workbook(path := tmp_path / "made.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write_row(0, 0, ["time", "v"])
+        for row, value in enumerate(saved, 1):
+            sheet.write(row, 0, 1715673600 + row)
+            sheet.write_formula(row, 1, "=2+3", None, value)
+    if any(saved):
+        assert extract(tmp_path, "a.xlsx", path.read_bytes()).columns["v"] == [5, 0]
+    else:
+        with pytest.raises(MalformedInput, match="no saved value"):
+            extract(tmp_path, "a.xlsx", path.read_bytes())
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda xml: xml.replace(b'<dimension ref="A1:C4"', b'<dimension ref="A1:B2"'),
+        lambda xml: xml.replace(b'<dimension ref="A1:C4"', b'<dimension ref="A1:XFD1048576"'),
+        lambda xml: re.sub(rb' r="\w+"', b"", xml),
+        lambda xml: re.sub(rb"<(/?)(?=\w)", rb"<\1x:", xml).replace(b"xmlns=", b"xmlns:x="),
+        lambda xml: xml.replace(b"><", b">\r\n  <").replace(b'"', b"'"),
+        lambda xml: xml.replace(b"</sheetData>", b'<row r="1048576"><c r="XFD1048576" s="1"/></row></sheetData>'),
+        lambda xml: xml.decode().replace("UTF-8", "UTF-16").encode("utf-16"),
+    ],
+    ids=["small size", "huge size", "no addresses", "prefixes", "indented", "far styled cell", "utf-16"],
+)
+@pytest.mark.parametrize("chunk_bytes", [40, 1 << 20])
+def test_sheets_as_other_programs_spell_them(tmp_path, monkeypatch, change, chunk_bytes):
+    monkeypatch.setattr(streams, "CHUNK_BYTES", chunk_bytes)
+    book = edited(xlsx({"S": timed(v=[1, 2, 3], s=["a", "b", "c"])}), SHEET, change)
+    assert extract(tmp_path, "a.xlsx", book).columns == {"timestamp": TIMES, "v": [1, 2, 3], "s": ["a", "b", "c"]}
+
+
+def test_rich_text_escapes_and_integers_past_floats(tmp_path):
+    rich = b"<r><t>bo</t></r><r><rPr><b/></rPr><t>ld</t></r><rPh><t>guide</t></rPh>"
+    book = xlsx({"S": timed(s=["RICH", "a\rb", "_x000D_"], n=[1, 2, 777])})
+    book = edited(book, "xl/sharedStrings.xml", lambda xml: xml.replace(b"<t>RICH</t>", rich))
+    book = edited(book, SHEET, lambda xml: xml.replace(b">777<", b">9007199254740993<"))
+    assert extract(tmp_path, "a.xlsx", book).columns == {
+        "timestamp": TIMES,
+        "s": ["bold", "a\rb", "_x000D_"],
+        "n": [1, 2, 2**53 + 1],
+    }
+
+
+def test_repeats_in_an_open_document_sheet(tmp_path):
+    def change(xml):
+        xml = xml.replace(b'office:value="7"', b'office:value="7" table:number-columns-repeated="2"')
+        filler = b'<table:table-row table:number-rows-repeated="1048000"><table:table-cell table:number-columns-repeated="16384"/></table:table-row>'  # noqa: E501
+        return xml.replace(b"</table:table>", filler + b"</table:table>")
+
+    book = edited(ods({"S": timed(a=[7], b=[None])}), "content.xml", change)
+    assert extract(tmp_path, "a.ods", book).columns == {"timestamp": [T0], "a": [7], "b": [7]}
+
+
+def test_content_outranks_the_name(tmp_path):
+    rows, expected = {"S": timed(v=[1])}, {"timestamp": [T0], "v": [1]}
+    for name, content in {
+        "text.xls": "time\tv\n2024-05-14T08:00:00Z\t1\n",
+        "new.xls": xlsx(rows),
+        "old.xlsx": xls(rows),
+        "export.csv": xlsx(rows),
+        "download": ods(rows),
+        "a.xlsx.gz": gzip.compress(xlsx(rows)),
+        "a.zip": zipped({"in/a.xlsx": xlsx(rows)}),
+    }.items():
+        assert extract(tmp_path, name, content).columns == expected, name
+    with pytest.raises(MalformedInput, match="web page"):
+        extract(tmp_path, "page.xls", "<html><body><table><tr><td>1</td></tr></table></body></html>")
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_a_cut_workbook_is_malformed(tmp_path, name):
+    book = WRITERS[name]({"S": timed(v=range(300))})
+    with pytest.raises(MalformedInput, match=r"damaged|cut"):
+        extract(tmp_path, name, book[: len(book) * 2 // 3])
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda xml: xml[: xml.index(b'<row r="3"')],
+        lambda xml: xml.replace(b"<v>11</v>", b"<v>1x</v>"),
+        lambda xml: xml.replace(b'r="B3"', b'r="A3"'),
+        lambda xml: xml.replace(b't="s"><v>1<', b't="s"><v>99<'),
+        lambda xml: xml.replace(b't="s"><v>1<', b't="s"><v>-1<'),
+        lambda xml: xml.replace(b"<v>11</v>", b"<v>&secret;</v>"),
+    ],
+)
+def test_a_damaged_sheet_is_malformed(tmp_path, change):
+    with pytest.raises(MalformedInput, match="damaged"):
+        extract(tmp_path, "a.xlsx", edited(xlsx({"S": timed(v=[10, 11, 12])}), SHEET, change))
+
+
+def test_a_changed_byte_fails_the_checksum(tmp_path):
+    book = bytearray(xlsx({"S": timed(v=[1])}))
+    book[book.rindex(SHEET.encode()) - 30] ^= 1
+    with pytest.raises(MalformedInput, match="checksum"):
+        extract(tmp_path, "a.xlsx", bytes(book))
+
+
+def test_encrypted_workbooks_say_so(tmp_path):
+    old = xls({"S": timed(v=[1])})
+    marked = b"<manifest><file-entry><encryption-data/></file-entry></manifest>"
+    for name, content in {
+        "a.xlsx": old.replace("Workbook".encode("utf-16-le") + bytes(16), "EncryptedPackage".encode("utf-16-le")),
+        "a.xls": old.replace(b"\xe1\0\2\0\xb0\4", b"\x2f\0\2\0\0\0", 1),
+        "a.ods": edited(ods({"S": []}), "META-INF/manifest.xml", lambda _: marked),
+    }.items():
+        with pytest.raises(MalformedInput, match="is encrypted"):
+            extract(tmp_path, name, content)
+
+
+def test_an_independent_reader_agrees_with_the_binary_workbooks_of_these_tests():
+    book = xlsb({"S": timed(n=[-5, 2**40], s=["a", "é"], ok=[True, False])})
+    assert fastexcel.read_excel(book).load_sheet("S").to_arrow().to_pydict() == {
+        "time": [START, START + timedelta(seconds=1)],
+        "n": [-5, 2**40],
+        "s": ["a", "é"],
+        "ok": [True, False],
+    }
+
+
+def test_each_sheet_is_its_own_table_whose_chunks_pickle(monkeypatch):
+    monkeypatch.setattr(streams, "CHUNK_BYTES", 4096)
+    book = xlsx({"A": timed(v=range(700)), "Blank": [], "B": timed(v=["x"])})
+    found = {
+        name: texts(pickle.loads(pickle.dumps(chunk)) for chunk in chunks())["v"]
+        for name, chunks in sheets(Stream.of_bytes("a.xlsx", book), FormatOptions())
+    }
+    assert found == {"A": [str(n) for n in range(700)], "B": ["x"]}
+
+
+def test_a_grid_of_python_values_follows_the_same_rules():
+    rows = [["Title"], [], ["time", "v", "ok"], [Serial(45426.5, "datetime"), 2.0, True], [START, ""]]
+    assert texts(grid_chunks("Sheet1", rows)) == {
+        "time": ["2024-05-14T12:00:00", "2024-05-14T08:00:00"],
+        "v": ["2", None],
+        "ok": ["true", None],
+    }
