@@ -21,7 +21,7 @@ def as_utf8(stream: Stream, encoding: str | None) -> Stream:
         stream = Stream.of_blocks(stream.name, _transcoded(stream, encoding))
     if stream.peek(3) == codecs.BOM_UTF8:
         stream.read(3)
-    if b"\0" in stream.peek(64):
+    if stream.peek(64).count(0) > 3:
         raise MalformedInput(f"{stream.name} is in no known format. If it is text, set ENCODING, such as to utf-16-le.")
     return stream
 

@@ -269,7 +269,7 @@ def _belongs_to_header(row: Row, body: _Body, header_rows: int) -> bool:
     if body.anchor is None or row.kind(body.anchor) >= NUMBER:
         return False
     if all(set(cell) <= set("-=_") for cell in row.cells):
-        return row.cells[body.anchor :][:1] != [""] and any(len(cell) > 1 for cell in row.cells)
+        return body.timed or all(len(cell) > 1 for cell in row.cells)
     unit_cells = [row.cells[column] for column in body.value_columns if column < len(row.cells) and row.cells[column]]
     if any(kind >= NUMBER and cell != "1" for cell, kind in zip(row.cells, row.kinds, strict=True)):
         return False

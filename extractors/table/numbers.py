@@ -32,6 +32,7 @@ FINITE = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 PLAIN_NUMBER = f"{FINITE}|{NOT_FINITE}"
 
 _SPACES = " \u00a0\u202f'’"
+_TRUE_MINUS = "\u2212"  # Nordic locales write it
 _GROUPS = {".": "," + _SPACES, ",": "." + _SPACES}
 _EXACT_FLOATS = 2.0**53
 _ZERO, _NINE, _MINUS, _PLUS, _POINT, _COMMA = b"09-+.,"
@@ -53,7 +54,8 @@ def spelling(mark: str) -> str:
     point = re.escape(mark)
     grouped = "|".join(f"(?:{re.escape(group) if group == '.' else group}[0-9]{{3}})+" for group in _GROUPS[mark])
     plain = PLAIN_NUMBER.replace(r"\.", point)
-    return f"{plain}|[+-]?[1-9][0-9]{{0,2}}(?:{grouped})(?:{point}[0-9]*)?"
+    either = f"{plain}|[+-]?[1-9][0-9]{{0,2}}(?:{grouped})(?:{point}[0-9]*)?"
+    return either.replace("[+-]", f"[{_TRUE_MINUS}+-]")
 
 
 def is_finite(text: str) -> bool:
@@ -106,6 +108,7 @@ def plain_spelling(text: pa.Array, mark: str) -> tuple[pa.Array | None, bool]:
         if not arrays.matches(text, spelling(mark))[arrays.validity(text)].all():
             return None, False
         text = pc.replace_substring(pc.replace_substring_regex(text, f"[{_GROUPS[mark]}]", ""), ",", ".")
+        text = pc.replace_substring(text, _TRUE_MINUS, "-")
     elif commas is not None and has_comma:
         text = arrays.with_bytes(text, data + (commas.view(np.uint8) << 1))  # "," plus two is "."
     return text, has_comma or has_point

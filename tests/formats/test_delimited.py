@@ -33,6 +33,7 @@ UNTIDY = {
     "wide preamble": "Rig,North,Cell\n" + TABLE,
     "units row": HEADER + ",kN,-\n" + ROWS,
     "units and processing rows": '"TOA5","st","CR1000","1","2"\n' + HEADER + "TS,kN,\n,Avg,Smp\n" + ROWS,
+    "no units": HEADER + ",-,\n" + ROWS,
     "ruled off": HEADER + "----,------,-----\n" + ROWS,
     "blank rows": "\n\n" + HEADER + "\n" + FIRST + ",,\n  \n" + SECOND_ROW + THIRD + "\n,,\n",
     "trailing on all": TABLE.replace("\n", ",,\n"),

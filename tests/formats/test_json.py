@@ -24,6 +24,7 @@ LINES = "".join(json.dumps(record) + "\n" for record in RECORDS)
         ("a.log", LINES, None),
         ("a.jsonl", "\n" + LINES.replace("\n", "\r\n\r\n"), None),
         ("a.jsonl", json.dumps(RECORDS), None),
+        ("a.jsonl", "# export 3\r" + LINES.replace("\n", "\r"), None),
         ("a.json", json.dumps(RECORDS, indent=40), None),
         ("a.json", "".join(json.dumps(record, indent=1) for record in RECORDS), "."),
         ("a.json", json.dumps({"units": ["s"], "page": {"data": RECORDS}, "count": 3}), None),

@@ -1,12 +1,13 @@
 """A block of JSON records to a batch, with the bad ones set aside."""
 
+from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 
 import msgspec
 import numpy as np
 
-from extractors.formats.blocks import LF, Block, Locator, known_spans
+from extractors.formats.blocks import CR, LF, Block, Locator, known_spans
 from extractors.formats.decoding import require_utf8
 from extractors.formats.json.fields import object_columns, too_deep
 from extractors.formats.json.structure import COMMA, OPEN_LIST, OPEN_OBJECT, are_objects, brackets, syntax_error
@@ -41,7 +42,7 @@ def _record_spans(block: Block, in_list: bool) -> tuple[Ints, Ints]:
         positions, depths = brackets(block.data, commas=True)
         separators = positions[(depths == 0) & (block.bytes[positions] == COMMA)]
     else:
-        separators = np.flatnonzero(block.bytes == LF)
+        separators = np.flatnonzero(block.bytes == (LF if LF in block.data else CR))
     starts, ends = np.append(0, separators + 1), np.append(separators, len(block.data))
     solid = np.flatnonzero(block.bytes > ord(" "))
     first, last = np.searchsorted(solid, starts), np.searchsorted(solid, ends) - 1
@@ -53,8 +54,13 @@ def _one_by_one(block: Block, in_list: bool, first_byte: int) -> Batch:
     starts, ends = _record_spans(block, in_list)
     good, rejects = np.ones(len(starts), np.bool_), []
     records: list[bytes] = []
+    counts = Counter[str]()
     for index, (start, end) in enumerate(zip(starts.tolist(), ends.tolist(), strict=True)):
         record = block.data[start:end].removeprefix(b"\xef\xbb\xbf")
+        if not in_list and record.startswith((b"#", b"//")):
+            good[index] = False
+            counts["comment lines skipped"] += 1
+            continue
         if problem := syntax_error(record):
             problem = f"it is not valid JSON ({problem})"
         elif first_byte == OPEN_OBJECT and record[0] != OPEN_OBJECT:
@@ -66,7 +72,11 @@ def _one_by_one(block: Block, in_list: bool, first_byte: int) -> Batch:
             records.append(record if record[0] == OPEN_OBJECT else _as_object(record))
     columns = object_columns(b"\n".join(records), block.name)[0]
     return Batch(
-        columns, len(records), rejects=rejects, locate=Locator(block, partial(known_spans, starts[good], ends[good]))
+        columns,
+        len(records),
+        rejects=rejects,
+        counts=counts,
+        locate=Locator(block, partial(known_spans, starts[good], ends[good])),
     )
 
 
