@@ -1,11 +1,13 @@
 """MinIO, Azurite and the GCS emulator, each with a client that shares no code with the product's."""
 
+import atexit
 import base64
+import functools
 import subprocess
 import sys
 import tempfile
 import uuid
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from urllib.parse import quote
 
 import httpx
@@ -144,25 +146,29 @@ def gcs():
         yield GcsServer(port)
 
 
+@functools.cache
+def _started(server):
+    """Once for the process: a fixture that several modules import is set up for each of them."""
+    running = ExitStack()
+    atexit.register(running.close)
+    return running.enter_context(server())
+
+
 @pytest.fixture(scope="session")
 def s3_server():
-    with minio() as server:
-        yield server
+    return _started(minio)
 
 
 @pytest.fixture(scope="session")
 def azure_server():
-    with azurite() as server:
-        yield server
+    return _started(azurite)
 
 
 @pytest.fixture(scope="session")
 def gcs_server():
-    with gcs() as server:
-        yield server
+    return _started(gcs)
 
 
 @pytest.fixture(params=["s3", "gcs", "azure"])
 def store_server(request):
-    """Each store in turn. Import the three fixtures above along with it."""
-    return request.getfixturevalue(f"{request.param}_server")
+    return _started({"s3": minio, "gcs": gcs, "azure": azurite}[request.param])

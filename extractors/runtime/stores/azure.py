@@ -26,6 +26,7 @@ from extractors.runtime.stores.store import Object, Store
 from extractors.runtime.stores.transport import Transport
 
 _VERSION = "2023-11-03"
+_PAGE_OBJECTS = 5000
 _BLOCK_BYTES = 16 * MIB
 _TOKEN_MARGIN_SECONDS = 300
 _GIVE = "Give connection_string; or account_name with account_key, sas_token or access_token; or anonymous: true"
@@ -65,7 +66,8 @@ class AzureStore(Store):
             self._expires = 0
 
     def list(self, prefix: str) -> Iterator[Object]:
-        query = {"restype": "container", "comp": "list"} | ({"prefix": prefix} if prefix else {})
+        query = {"restype": "container", "comp": "list", "maxresults": str(_PAGE_OBJECTS)}
+        query |= {"prefix": prefix} if prefix else {}
         while True:
             page = ElementTree.fromstring(self._send("GET", None, query).data)
             for blob in page.iterfind("Blobs/Blob"):

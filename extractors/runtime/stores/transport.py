@@ -10,7 +10,7 @@ import urllib3
 from urllib3.exceptions import HTTPError
 
 from extractors.errors import AccessDenied, ExtractionError, RequestRejected, SourceNotFound, SourceUnavailable
-from extractors.runtime.network import refuse_link_local
+from extractors.runtime.network import check_host
 from extractors.runtime.stores.store import CONNECTIONS, Changed
 
 _TRANSIENT = (408, 429, 500, 502, 503, 504)
@@ -48,8 +48,7 @@ class Transport:
         self, method: str, path: str, headers: Mapping[str, str], about: str, body: bytes | IO[bytes] | None = None
     ) -> urllib3.BaseHTTPResponse:
         """`path` is already quoted. Redirects are not followed, so credentials reach no other host."""
-        if self._hosted:
-            refuse_link_local(self._host)
+        check_host(self._host, self._hosted)
         try:
             response = self._pool.urlopen(
                 method,

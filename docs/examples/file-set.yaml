@@ -1,0 +1,6 @@
+type: file-set
+sources:
+  - type: local
+    globs: ["docs/examples/stands/**/*.csv"]
+path_tags: [stand]
+units: {chamber: psi}

@@ -1,0 +1,1 @@
+"""Many files, wherever they lie, as one table for each shape."""

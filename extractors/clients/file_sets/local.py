@@ -1,0 +1,138 @@
+"""Files on this machine: finding, opening and moving them."""
+
+import errno
+import os
+import shutil
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from glob import has_magic
+from pathlib import Path
+
+from extractors.clients.file_sets.files import File, free_names
+from extractors.clients.file_sets.patterns import EVERYTHING, OwnFiles, Pattern, Progress, split_glob
+from extractors.errors import AccessDenied, SourceUnavailable
+from extractors.formats.options import FormatOptions
+from extractors.formats.stream import Stream, open_path
+from extractors.runtime.run import Run
+from extractors.runtime.storage import sync
+from extractors.scratch import writing
+
+
+@dataclass(eq=False)
+class Disk:
+    options: FormatOptions
+    copies: dict[str, Path] | None = None
+    """Where the bytes of each key lie, if the keys are not themselves the paths to read."""
+
+    def streams(self, files: Sequence[File]) -> Generator[Stream]:
+        for file in files:
+            with open_path(Path(file.key) if self.copies is None else self.copies[file.key]) as stream:
+                stream.name = file.name
+                yield stream
+
+
+def version_of(status: os.stat_result) -> str:
+    """The time of the last change of status shows a file that was rewritten and given back its old date."""
+    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+
+
+def present_version(key: str) -> str | None:
+    with suppress(OSError):
+        return version_of(Path(key).stat())
+    return None
+
+
+def find(text: str, disk: Disk, own: OwnFiles, run: Run) -> list[File]:
+    """The file of that name, else all files in that folder, else those that match it as a glob."""
+    given = Path(text).expanduser()
+    if not has_magic(text) or (not run.hosted and given.exists()):
+        path = run.local_path(given)
+        if path.is_file():
+            status = path.stat()
+            key = (path.parent.resolve() / path.name).as_posix()
+            return [File(key, path.name, status.st_size, version_of(status), disk, is_named=True)]
+        folder, rest = str(path), EVERYTHING
+    else:
+        folder, rest = split_glob(given.as_posix())
+    return Search(run.local_path(folder or "."), [Pattern(rest)], disk, own).files()
+
+
+class Search:
+    def __init__(
+        self, folder: Path, patterns: Sequence[Pattern], disk: Disk, own: OwnFiles, left_out: Sequence[Path] = ()
+    ) -> None:
+        self._root = f"{folder.resolve().as_posix().rstrip('/')}/"
+        self._patterns, self._disk, self._own = patterns, disk, own
+        self._left_out = {path.resolve().as_posix() for path in left_out}
+        for pattern in patterns:
+            own.require_apart(self._root, pattern)
+
+    def files(self) -> list[File]:
+        found = self._walk("", self._root, [pattern.start for pattern in self._patterns], set(self._left_out))
+        return sorted(found, key=lambda file: file.name)
+
+    def _walk(self, below: str, real: str, progress: list[Progress], visited: set[str]) -> Iterator[File]:
+        """Unlike `glob`, this fails on a folder that it may not read, and follows no link in a circle."""
+        if real.rstrip("/") in visited:
+            return
+        visited.add(real.rstrip("/"))
+        tests = list(zip(self._patterns, progress, strict=True))
+        for entry in _entries(real):
+            with suppress(FileNotFoundError):  # it has gone since
+                target = Path(entry.path).resolve().as_posix() if entry.is_symlink() else real + entry.name
+                name = below + entry.name
+                if entry.is_dir():
+                    if any(inside := [pattern.enter(at, entry.name) for pattern, at in tests]):
+                        yield from self._walk(f"{name}/", f"{target}/", inside, visited)
+                elif any(pattern.accepts(at, entry.name) for pattern, at in tests) and entry.is_file():
+                    status = entry.stat()
+                    if not self._own.holds(target, self._root):
+                        yield File(self._root + name, name, status.st_size, version_of(status), self._disk)
+
+
+def _entries(folder: str) -> list[os.DirEntry[str]]:
+    try:
+        with os.scandir(folder) as entries:
+            return sorted(entries, key=lambda entry: (entry.is_symlink(), entry.name))
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    except OSError as error:
+        kind = AccessDenied if isinstance(error, PermissionError) else SourceUnavailable
+        raise kind(f"Cannot list {folder}: {error.strerror}.") from error
+
+
+def move(file: File, folder: Path) -> Path | None:
+    """Moves a file below `folder`, under a name that is free, unless it has changed since it was read."""
+    source = Path(file.key)
+    with writing(folder):
+        if present_version(file.key) != file.version:
+            return None
+        before = source.stat()
+        target = _claim(folder / file.name)
+        try:
+            source.replace(target)
+        except OSError as error:
+            if error.errno != errno.EXDEV:
+                target.unlink()
+                raise
+            shutil.copy2(source, target)
+            sync(target)
+            sync(target.parent)
+            is_unchanged = present_version(file.key) == file.version
+            (source if is_unchanged else target).unlink()
+            return target if is_unchanged else None
+        after = target.lstat() if not target.is_symlink() else before
+        if (after.st_size, after.st_mtime_ns) != (before.st_size, before.st_mtime_ns):  # written to at the last moment
+            target.replace(_claim(source))
+            return None
+        return target
+
+
+def _claim(wanted: Path) -> Path:
+    wanted.parent.mkdir(parents=True, exist_ok=True)
+    names = map(Path, free_names(wanted.as_posix()))
+    while True:
+        with suppress(FileExistsError):
+            (path := next(names)).touch(exist_ok=False)
+            return path

@@ -1,0 +1,143 @@
+"""Files to tables, one for each shape."""
+
+import hashlib
+import itertools
+import re
+from array import array
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from functools import partial
+
+from extractors.clients.file_sets.files import File, SetSettings
+from extractors.clients.file_sets.shapes import Shape
+from extractors.clients.file_sets.sorting import Piece, Sorter
+from extractors.clients.file_sets.tags import tagged
+from extractors.clients.file_sets.unpacking import LeftOut, Member, unpacked
+from extractors.clients.recordings import read_recording
+from extractors.formats.stream import Stream, table_name
+from extractors.runtime.run import Run
+from extractors.table.batch import Chunk, Table
+from extractors.table.flatten import to_batch
+from extractors.table.spool import Spool
+
+_MOST_LISTED = 20
+
+
+class SetReader:
+    def __init__(self, settings: SetSettings, run: Run, writes_parts: bool = False) -> None:
+        self._settings, self._run, self._writes_parts = settings, run, writes_parts
+        self.left_out = LeftOut()
+        self._listed = 0
+
+    def tables(self, files: Sequence[File]) -> Generator[Table]:
+        """The first shape streams to its table. The others wait in scratch space, so that each file is read once."""
+        recordings: dict[File, None] = {}
+        with ExitStack() as cleanup:
+            pieces = cleanup.enter_context(closing(self._pieces(files, recordings)))
+            if first := next(pieces, None):
+                later = _Later(cleanup)
+                unread = [later.without(first.shape, itertools.chain([first], pieces))]
+                live = unread[0]
+
+                def chunks() -> Iterator[Chunk]:
+                    if unread:
+                        return (chunk for chunk in unread.pop())
+                    return (piece.chunk for piece in self._pieces(files, {}) if piece.shape == first.shape)
+
+                yield self._table(first, chunks)
+                for _ in live:  # a preview takes only the first rows of a table
+                    pass
+                for piece, again in later.tables():
+                    yield self._table(piece, again)
+        self._list_left_out()
+        yield from self._recorded(list(recordings))
+
+    def rows_in(self, file: File, most: int) -> int:
+        """Stops counting once past `most`."""
+        rows = 0
+        with closing(self.tables([file])) as tables:
+            for chunk in (chunk for table in tables for chunk in _chunks_of(table)):
+                if (rows := rows + to_batch(chunk).rows) > most:
+                    break
+        return rows
+
+    def _pieces(self, files: Sequence[File], recordings: dict[File, None]) -> Generator[Piece]:
+        def tabular(members: Iterable[Member]) -> Iterator[Member]:
+            for number, member in enumerate(members):
+                self._run.progress.update(min(number, len(files)), len(files))
+                if member.recording:
+                    recordings[member.file] = None
+                else:
+                    yield member
+
+        with closing(unpacked(files, self._settings, self.left_out)) as members:
+            yield from Sorter(self._settings).pieces(tabular(members))
+
+    def _table(self, first: Piece, chunks: Callable[[], Iterator[Chunk]]) -> Table:
+        family, sheet = first.shape.family, first.part.sheet
+        name = table_name(first.part.name)
+        if self._writes_parts:  # column types are remembered by a table's name, so a shape keeps the one that it got
+            digest = hashlib.sha256(ascii((sorted(family.columns), sorted(family.units), sheet)).encode()).hexdigest()
+            names = self._run.state.values.setdefault("tables", {})
+            if digest[:16] not in names:
+                stem = (re.sub(r"(?:[-_.: ]|\dT?)+Z?$", "", name) or "data") + (f".{sheet}" if sheet else "")
+                taken = set(names.values())
+                numbered = (f"{stem}_{number}" for number in itertools.count(2))
+                names[digest[:16]] = next(free for free in itertools.chain([stem], numbered) if free not in taken)
+            name = names[digest[:16]]
+        elif sheet:
+            name += f".{sheet}"
+        return Table(name, chunks, time_column=",".join(first.shape.reading.time.columns) or None, tags=family.tags)
+
+    def _recorded(self, files: Sequence[File]) -> Iterator[Table]:
+        """Recordings come last, when every DBC file beside them has been seen."""
+        with closing(unpacked(files, self._settings, LeftOut())) as members:
+            for member in members:
+                if not member.recording:
+                    continue
+                databases = [Stream.of_bytes(name, data) for name, data in self.left_out.databases.items()]
+                for table in read_recording(
+                    member.recording, member.stream, self._settings, self._run, databases=databases
+                ):
+                    yield _with_tags(table, member) if member.tags else table
+
+    def _list_left_out(self) -> None:
+        for name in itertools.islice(self.left_out.names, self._listed, None):
+            self._listed += 1
+            what = f"skipped as not data ({name})" if self._listed <= _MOST_LISTED else "more skipped as not data"
+            self._run.counts[what] += 1
+
+
+class _Later:
+    """The tables after the first."""
+
+    def __init__(self, cleanup: ExitStack) -> None:
+        self._cleanup = cleanup
+        self._spool: Spool | None = None
+        self._shapes: dict[Shape, tuple[Piece, array[int]]] = {}
+
+    def without(self, shape: Shape, pieces: Iterable[Piece]) -> Iterator[Chunk]:
+        """The chunks of that shape. The others are kept."""
+        for piece in pieces:
+            if piece.shape == shape:
+                yield piece.chunk
+                continue
+            self._spool = self._spool or self._cleanup.enter_context(closing(Spool()))
+            _, offsets = self._shapes.setdefault(piece.shape, (piece._replace(chunk=()), array("q")))
+            offsets.append(self._spool.append(piece.chunk))
+
+    def tables(self) -> Iterator[tuple[Piece, Callable[[], Iterator[Chunk]]]]:
+        if self._spool:
+            yield from ((piece, partial(self._spool.at, offsets)) for piece, offsets in self._shapes.values())
+
+
+def _chunks_of(table: Table) -> Iterable[Chunk]:
+    return table.chunks() if callable(table.chunks) else table.chunks
+
+
+def _with_tags(table: Table, member: Member) -> Table:
+    def chunks() -> Iterator[Chunk]:
+        return (partial(tagged, chunk, member.stream.name, member.tags) for chunk in _chunks_of(table))
+
+    return replace(table, chunks=chunks if callable(table.chunks) else chunks(), tags=[*table.tags, *member.tags])

@@ -1,0 +1,101 @@
+"""Which files of a folder are new, and have stopped growing."""
+
+import time
+from collections.abc import Generator
+
+from extractors.clients.file_sets.files import File
+from extractors.clients.file_sets.local import Disk, Search
+from extractors.clients.file_sets.patterns import OwnFiles, Pattern
+from extractors.errors import InvalidConfig, SourceNotFound
+from extractors.runtime.run import Run
+from extractors.sources.file_watcher.settings import WatcherSettings
+
+_UNFINISHED = (".tmp", ".temp", ".part", ".partial", ".filepart", ".crdownload", ".swp", "~")
+_RESCAN_SECONDS = 5  # network folders send no events, and a burst overflows the kernel's queue
+_REST_FACTOR = 4
+
+
+class Inbox:
+    def __init__(self, settings: WatcherSettings, run: Run) -> None:
+        self._settings, self._run = settings, run
+        self.folder = run.local_path(settings.watch_dir)
+        if not self.folder.is_dir():
+            raise SourceNotFound(f"WATCH_DIR, {self.folder}, is not a folder.")
+        elsewhere = [run.local_path(path) for path in (settings.move_after_process, settings.set_aside_in) if path]
+        if self.folder.resolve() in (path.resolve() for path in elsewhere):
+            raise InvalidConfig("MOVE_AFTER_PROCESS and reject_dir must not be WATCH_DIR itself.")
+        patterns = [Pattern(f"**/{text}" if settings.recursive else text) for text in settings.patterns]
+        self._unfinished = tuple(end for end in _UNFINISHED if not any(p.endswith(end) for p in settings.patterns))
+        self._search = Search(self.folder, patterns, Disk(settings), OwnFiles(settings, run), elsewhere)
+        values = run.state.values
+        if "files" not in values and not settings.process_existing:
+            values["passed over"] = {file.key: file.version for file in self.files()}
+        self.delivered: dict[str, str] = values.setdefault("files", {})
+        self.passed_over: dict[str, str] = values.setdefault("passed over", {})
+        """Files that were there at the start, were bad, or are not data. They stay put, and are read if they change."""
+        self._waiting: dict[str, tuple[File, float]] = {}
+        self._last_scan, self._scan_seconds, self._is_stale = 0.0, 0.0, True
+
+    def files(self) -> list[File]:
+        found = self._search.files()
+        return [file for file in found if not file.name.endswith(self._unfinished) and self._run.shard.owns(file.name)]
+
+    @property
+    def is_settling(self) -> bool:
+        """Whether anything may be on its way."""
+        return self._is_stale or any(not self._has_settled(since) for _, since in self._waiting.values())
+
+    def refresh(self, has_changed: bool) -> None:
+        """Looks at the whole folder, but for no more than a fraction of the time."""
+        start = time.monotonic()
+        self._is_stale |= has_changed
+        is_due = self.is_settling or start - self._last_scan >= _RESCAN_SECONDS
+        if not is_due or start - self._last_scan < self._scan_seconds * _REST_FACTOR:
+            return
+        present, waiting = {file.key: file for file in self.files()}, {}
+        now = time.monotonic()
+        for known in (self.delivered, self.passed_over):
+            for key in known.keys() - present.keys():
+                del known[key]
+        for key, file in present.items():
+            if file.version not in (self.delivered.get(key), self.passed_over.get(key)):
+                earlier = self._waiting.get(key)
+                waiting[key] = earlier if earlier and earlier[0].version == file.version else (file, now)
+        self._waiting, self._is_stale = waiting, False
+        self._last_scan, self._scan_seconds = start, now - start
+
+    def ready(self) -> list[File]:
+        return [file for file, since in self._waiting.values() if self._has_settled(since)]
+
+    def take(self, file: File) -> None:
+        del self._waiting[file.key]
+
+    def look_again(self) -> None:
+        self._is_stale = True
+
+    def changes(self) -> Generator[bool]:
+        """Whether anything has happened, after each short wait."""
+        from watchfiles import watch
+
+        milliseconds = max(round(min(self._settings.poll_interval, 1) * 1000), 1)
+        try:
+            yield from map(
+                bool,
+                watch(
+                    self.folder,
+                    watch_filter=None,
+                    debounce=milliseconds,
+                    rust_timeout=milliseconds,
+                    yield_on_timeout=True,
+                    recursive=self._settings.recursive,
+                    ignore_permission_denied=True,
+                ),
+            )
+        except (OSError, RuntimeError) as error:
+            self._run.note(f"Cannot get events for {self.folder} ({error}), so it is searched at intervals.")
+        while True:
+            self._run.stop.wait(milliseconds / 1000)
+            yield False
+
+    def _has_settled(self, since: float) -> bool:
+        return self._last_scan - since >= self._settings.settle_seconds

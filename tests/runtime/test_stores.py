@@ -1,0 +1,174 @@
+# ruff: noqa: F811
+import base64
+import io
+import json
+import random
+
+import pytest
+
+from extractors.errors import AccessDenied, InvalidConfig, OutputFailed, SourceUnavailable
+from extractors.limits import MIB
+from extractors.runtime.destinations import open_location
+from extractors.runtime.environment import Environment
+from extractors.runtime.run import Run
+from extractors.runtime.settings import ManifestSettings
+from extractors.runtime.stores import azure, s3
+from extractors.runtime.stores.address import Address
+from extractors.runtime.stores.credentials import StoreCredentials
+from extractors.runtime.stores.location import open_store
+from extractors.runtime.stores.store import Changed, Object
+from tests.support.http import Reply, server  # noqa: F401
+from tests.support.servers import free_port
+from tests.support.stores import azure_server, s3_server, store_server  # noqa: F401
+
+
+def opened(url, credentials, hosted=False):
+    return open_store(Address.parse(url), StoreCredentials(**credentials), Run(Environment(hosted=hosted)))
+
+
+def location(url, credentials):
+    """As a hosted job of any source would open it."""
+    hosted = Environment(hosted=True)
+    settings = ManifestSettings.load("any", None, {"store_credentials": json.dumps(credentials)}, hosted)
+    return open_location(url, Run(hosted), settings)
+
+
+@pytest.mark.parametrize(
+    ("url", "expected"),
+    [
+        ("s3://b/a b/%20?.csv", Address("s3", "b", "a b/%20?.csv")),
+        ("gs://b", Address("gcs", "b")),
+        ("az://c/k", Address("azure", "c", "k")),
+        ("abfss://c@acct.dfs.core.windows.net/k", Address("azure", "c", "k", "acct")),
+        ("https://acct.blob.core.windows.net/c/a%20b?sig=x1", Address("azure", "c", "a b", "acct", "sig=x1")),
+    ],
+)
+def test_urls_are_parsed(url, expected):
+    assert Address.parse(url) == expected
+
+
+def test_state_is_written_replaced_and_read_back(store_server):
+    place = location(store_server.url(store_server.new_bucket(), "jobs/é 1.json"), store_server.credentials)
+    assert place.read() is None
+    for data in (b"first", b"second version"):
+        place.write(data)
+        assert place.read() == data
+
+
+def test_a_large_copy_arrives_whole(store_server, tmp_path):
+    bucket, data = store_server.new_bucket(), random.Random(1).randbytes(17 * MIB)
+    (tmp_path / "part").write_bytes(data)
+    location(store_server.url(bucket, "copies/"), store_server.credentials).copy_in(tmp_path / "part", "p.parquet")
+    assert store_server.get(bucket, "copies/p.parquet") == data
+
+
+def test_a_copy_to_an_unreachable_store_is_a_failed_output(store_server):
+    closed = {**store_server.credentials, "endpoint_url": f"http://127.0.0.1:{free_port()}", "max_attempts": 1}
+    with pytest.raises(OutputFailed, match="Cannot write to"):
+        location(store_server.url("bucket", "state.json"), closed).write(b"{}")
+
+
+@pytest.mark.parametrize("store_server", ["s3", "azure"], indirect=True)  # the GCS emulator ignores conditions
+def test_only_the_listed_version_is_read_or_copied(store_server):
+    bucket = store_server.new_bucket({"a": "one"})
+    store = opened(store_server.url(bucket), store_server.credentials)
+    [item] = store.list("")
+    assert (store.read(item, 1, 3), store.stat("a")) == (b"ne", item)
+    store_server.put(bucket, "a", "two")
+    with pytest.raises(SourceUnavailable, match="changed while it was being read"):
+        store.read(item, 0, 3)
+    with pytest.raises(Changed):
+        store._copy(item, "b")
+    assert store_server.keys(bucket) == ["a"]
+
+
+def test_s3_reads_without_boto3_until_it_is_refused(s3_server):
+    names = ["a b+%é~*(1).csv", "x/.hidden"]
+    store = opened(s3_server.url(s3_server.new_bucket(dict.fromkeys(names, "data"))), s3_server.credentials)
+    assert [store.read(item, 0, 4) for item in store.list("")] == [b"data", b"data"]
+    assert store._reads_directly
+
+
+def test_s3_moves_a_huge_object_in_parts(s3_server, monkeypatch):
+    monkeypatch.setattr(s3, "_LARGEST_COPY", 5 * MIB)
+    monkeypatch.setattr(s3, "_COPY_PART_BYTES", 5 * MIB)
+    data = random.Random(2).randbytes(6 * MIB)
+    bucket = s3_server.new_bucket({"a": data})
+    store = opened(s3_server.url(bucket), s3_server.credentials)
+    assert store.move(store.stat("a"), iter(["b"]))
+    assert (s3_server.keys(bucket), s3_server.get(bucket, "b")) == (["b"], data)
+
+
+def test_azure_lists_page_after_page(azure_server, monkeypatch):
+    monkeypatch.setattr(azure, "_PAGE_OBJECTS", 2)
+    store = opened(azure_server.url(azure_server.new_bucket(dict.fromkeys("abcde", "x"))), azure_server.credentials)
+    assert [item.key for item in store.list("")] == list("abcde")
+
+
+class TestGcsAgainstAStandIn:
+    """What the emulator does not do."""
+
+    def test_pages_are_followed_and_a_busy_store_is_tried_again(self, server):
+        def page(name, **more):
+            return {"items": [{"name": name, "size": "1", "generation": "7"}], **more}
+
+        url = server.route("/storage/v1/b/b/o", page("a", nextPageToken="next"), Reply(b"", 503), page("b"))
+        store = opened("gs://b", {"endpoint_url": url.partition("/storage")[0], "access_token": "a-token"})
+        assert list(store.list("")) == [Object("a", 1, "7"), Object("b", 1, "7")]
+        assert [request.query.get("pageToken") for request in server.requests] == [None, "next", "next"]
+        assert server.requests[0].headers["authorization"] == "Bearer a-token"
+
+    def test_an_upload_that_is_tried_again_starts_from_its_first_byte(self, server):
+        url = server.route("/upload/*", Reply(b"", 503), {})
+        opened("gs://b", {"endpoint_url": url.partition("/upload")[0]}).write("k", io.BytesIO(b'{"n": 1}'), 8)
+        assert [request.json for request in server.requests] == [{"n": 1}] * 2
+
+    def test_a_move_is_conditional_at_each_step(self, server):
+        found = {"name": "a", "size": "1", "generation": "7"}
+        url = server.route("/storage/v1/b/b/o/a", found)
+        server.route("/storage/v1/b/b/o/z", Reply(b"", 404))
+        server.route("/storage/v1/b/b/o/a/rewriteTo/b/b/o/z", {"done": False, "rewriteToken": "t"}, {"done": True})
+        assert opened("gs://b", {"endpoint_url": url.partition("/storage")[0]}).move(Object("a", 1, "7"), iter("z"))
+        conditions = {"ifSourceGenerationMatch": "7", "ifGenerationMatch": "0"}
+        assert [(request.method, request.query) for request in server.requests if request.method != "GET"] == [
+            ("POST", conditions),
+            ("POST", {**conditions, "rewriteToken": "t"}),
+            ("DELETE", {"ifGenerationMatch": "7"}),
+        ]
+
+    @pytest.mark.parametrize("as_file", [False, True])
+    def test_a_service_account_signs_its_own_token(self, server, tmp_path, as_file):
+        from cryptography.hazmat.primitives import hashes, serialization
+        from cryptography.hazmat.primitives.asymmetric import padding, rsa
+
+        key = rsa.generate_private_key(65537, 2048)
+        pem = key.private_bytes(
+            serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+        )
+        account = {"type": "service_account", "client_email": "reader@example.com", "private_key": pem.decode()}
+        (tmp_path / "key.json").write_text(json.dumps(account))
+        url = server.route("/storage/v1/b/b/o", Reply({"error": {"message": "Not allowed"}}, 403))
+        given = str(tmp_path / "key.json") if as_file else account
+        store = opened("gs://b", {"endpoint_url": url.partition("/storage")[0], "credentials": given})
+        with pytest.raises(AccessDenied, match="403 for gs://b/: Not allowed"):
+            list(store.list(""))
+        signed, _, signature = server.requests[0].headers["authorization"].removeprefix("Bearer ").rpartition(".")
+        key.public_key().verify(
+            base64.urlsafe_b64decode(signature + "=="), signed.encode(), padding.PKCS1v15(), hashes.SHA256()
+        )
+        claims = json.loads(base64.urlsafe_b64decode(signed.partition(".")[2] + "=="))
+        assert (claims["iss"], claims["scope"].rpartition("/")[2]) == ("reader@example.com", "devstorage.read_write")
+
+
+@pytest.mark.parametrize(
+    ("url", "more", "kind"),
+    [
+        ("gs://b", {}, AccessDenied),
+        ("gs://b", {"service_account": "key.json"}, AccessDenied),
+        ("gs://b", {"service_account": "{}"}, InvalidConfig),
+        ("az://b", {"account_name": "acct"}, AccessDenied),
+    ],
+)
+def test_a_hosted_run_looks_for_no_credentials(url, more, kind):
+    with pytest.raises(kind):
+        opened(url, {"endpoint_url": f"https://127.0.0.1:{free_port()}", **more}, hosted=True)

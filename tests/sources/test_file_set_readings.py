@@ -1,0 +1,102 @@
+"""No file of a set is read otherwise than it would be alone."""
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from extractors.errors import AmbiguousInput, ExtractionError
+from extractors.sources import file, file_set
+from extractors.testing import run
+from tests.support.file_sets import write_all
+from tests.support.files import SECOND, T0, at
+
+
+def gather(folder, *texts, **settings):
+    write_all(folder / "in", {f"f{number}.csv": text for number, text in enumerate(texts)})
+    return run(file_set.convert, folder / "out", globs=str(folder / "in"), **settings)
+
+
+def test_units_keep_files_apart(tmp_path):
+    texts = [f"time,thrust\nUTC,{unit}\n2024-05-14T08:00:00Z,{n}\n" for n, unit in enumerate(["kN", "lbf", "kN"])]
+    result = gather(tmp_path, *texts)
+    assert [table["thrust"].to_pylist() for table in result.tables.values()] == [[0, 2], [1]]
+    assert [output["units"] for output in result.manifest] == [{"thrust": "kN"}, {"thrust": "lbf"}]
+
+
+def test_each_file_has_its_own_epoch_unit(tmp_path):
+    result = gather(tmp_path, *(f"time,v\n{T0 // scale},1\n" for scale in (SECOND, 10**6, 1000, 1)))
+    assert result.columns["timestamp"] == [T0] * 4
+
+
+def test_each_file_has_its_own_date_order(tmp_path):
+    result = gather(
+        tmp_path, "time,v\n13/05/2024 08:00,1\n06/05/2024 08:00,2\n", "time,v\n05/13/2024 08:00,3\n06/05/2024 08:00,4\n"
+    )
+    assert result.columns["timestamp"] == [at(2024, 5, 13, 8), at(2024, 5, 6, 8), at(2024, 5, 13, 8), at(2024, 6, 5, 8)]
+
+
+def test_another_file_does_not_decide_a_doubtful_date_order(tmp_path):
+    texts = "time,v\n13/05/2024 08:00,1\n", "time,v\n06/05/2024 08:00,2\n"
+    with pytest.raises(AmbiguousInput, match=r"f1\.csv.*TIMESTAMP_FORMAT"):
+        gather(tmp_path, *texts)
+    result = gather(tmp_path, *texts, timestamp_format="%d/%m/%Y %H:%M")
+    assert result.tables["f0"]["timestamp"].to_pylist() == [at(2024, 5, 13, 8), at(2024, 5, 6, 8)]
+
+
+def test_each_file_has_its_own_decimal_mark(tmp_path):
+    rows = ["1.234;2,5", "1.234;2.5", "1.234.567;2", "1.234;2"]
+    result = gather(tmp_path, *(f"time;a;b\n{T0};{row}\n" for row in rows))
+    assert [table["a"].to_pylist() for table in result.tables.values()] == [[1234, 1234567], [1.234, 1.234]]
+
+
+def test_rows_without_times_start_at_the_origin_in_each_file(tmp_path):
+    result = gather(tmp_path, "a,b\n1,2\n3,4\n", "a,b\n5,6\n", sample_rate=1, time_origin="2024-05-14T08:00:00Z")
+    assert result.columns["timestamp"] == [T0, T0 + SECOND, T0]
+
+
+def test_one_file_does_not_place_another_in_a_repeated_hour(tmp_path):
+    with pytest.raises(AmbiguousInput, match="came twice"):
+        gather(tmp_path, "time,v\n2024-10-27 02:50,1\n", "time,v\n2024-10-27 02:05,2\n", timezone="Europe/Berlin")
+
+
+_TIMES = [
+    "2024-05-14T08:00:00Z",
+    "1715673600",
+    "1715673600000",
+    "13/05/2024 08:00",
+    "05/13/2024 08:00",
+    "05/06/2024 08:00",
+]
+_VALUES = ["1", "2.5", "2,5", "1.234", "1,234", "1.234,5", "1.234.567", '"7"', ""]
+_FILE = st.builds(
+    lambda time, rows, above, end, last: (
+        end.join(["time;a;b", *above, *(f"{time};{a};{b}" for a, b in rows)]) + end * last
+    ),
+    st.sampled_from(_TIMES[:1] * 4 + _TIMES),
+    st.lists(st.tuples(st.sampled_from(_VALUES), st.sampled_from(_VALUES[:3])), min_size=1, max_size=2),
+    st.sampled_from([[], [], [], ["UTC;kN;bar"], ["# note"], [""]]),
+    st.sampled_from(["\n", "\n", "\r\n"]),
+    st.integers(0, 1),
+)
+
+
+@settings(max_examples=80)
+@given(texts=st.lists(_FILE, min_size=2, max_size=4))
+def test_a_set_gives_the_values_that_its_files_give_alone(tmp_path_factory, texts):
+    folder, alone = tmp_path_factory.mktemp("set"), {}
+    try:
+        for number, text in enumerate(texts):
+            write_all(folder, {"one.csv": text})
+            alone[f"f{number}.csv"] = run(
+                file.convert, folder / f"alone{number}", source=folder / "one.csv"
+            ).table.to_pylist()
+    except ExtractionError as error:
+        with pytest.raises(type(error)):
+            gather(folder, *texts)
+        return
+    together = {}
+    for table in gather(folder, *texts, file_tag="file").tables.values():
+        for row in table.to_pylist():
+            together.setdefault(row.pop("file"), []).append(row)
+    if not any(isinstance(value, str) for rows in alone.values() for row in rows for value in row.values()):
+        assert together == alone  # text in one file rightly makes text of the column

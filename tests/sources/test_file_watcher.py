@@ -1,0 +1,247 @@
+import logging
+import os
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import pytest
+
+from extractors.errors import AccessDenied, InvalidConfig, MalformedInput, OutputFailed
+from extractors.runtime import destinations
+from extractors.sources.file_watcher import convert
+from extractors.testing import Conformance, Result, Subject, run
+from tests.support.file_sets import THEIR_ROWS, THREE_FILES, names_in, readings, write_all
+from tests.support.files import ROOT, SECOND, T0
+from tests.support.servers import wait_until
+
+QUICK = {"settle_seconds": 0.02, "poll_interval": 0.02, "idle_seconds": 0.1}
+
+
+@pytest.fixture
+def inbox(tmp_path):
+    (tmp_path / "in").mkdir()
+    return tmp_path / "in"
+
+
+@pytest.fixture
+def watch(inbox, tmp_path):
+    """Each run gets a folder of its own: out0, out1 and so on."""
+    folders = (tmp_path / f"out{number}" for number in range(99))
+
+    def watch(files=None, **settings):
+        return run(convert, next(folders), **{"watch_dir": write_all(inbox, files or {}), **QUICK, **settings})
+
+    return watch
+
+
+@contextmanager
+def in_background(watch, **settings):
+    with ThreadPoolExecutor(1) as pool:
+        yield pool.submit(watch, **{"idle_seconds": 100, "part_seconds": 0.01, **settings})
+
+
+def parts_in(folder):
+    return len(list(folder.glob("*.parquet")))
+
+
+class TestConformance(Conformance):
+    @pytest.fixture
+    def subject(self, tmp_path):
+        write_all(tmp_path, {**THREE_FILES, "bad/a.csv": readings(0) + "17\n", "none/.keep": ""})
+        return Subject(
+            convert,
+            {"watch_dir": tmp_path / "runs", **QUICK},
+            THEIR_ROWS,
+            empty={"watch_dir": tmp_path / "none"},
+            broken={"watch_dir": tmp_path / "bad"},
+        )
+
+    def test_runs_in_the_registered_platform_environment(self, probe):
+        """It starts there, and says why no folder can be watched."""
+        with pytest.raises(AccessDenied, match="only the files uploaded"):
+            probe.succeed({}, hosted=True)
+
+
+def test_patterns_and_recursive_choose_the_files(watch):
+    files = {
+        "a.csv": readings(0),
+        "b.txt": readings(1),
+        "x/c.csv": readings(2),
+        "d.csv.part": readings(3),
+        ".e.csv": readings(4),
+    }
+    assert watch(files).columns["psi"] == [0, 1]
+    assert watch(patterns="*.csv").columns["psi"] == [0]
+    assert watch(patterns=["*.csv", "b*"], recursive=True).columns["psi"] == [0, 1, 2]
+
+
+def test_files_move_with_their_folders_and_never_over_another(watch, inbox):
+    files = {"x/a.csv": readings(1), "done/x/a.csv": readings(9), "notes.md": "hello"}
+    assert watch(files, recursive=True, move_after_process=inbox / "done").columns["psi"] == [1]
+    assert names_in(inbox) == ["done/x/a.csv", "done/x/a_2.csv", "notes.md"]
+    assert [(inbox / "done/x" / name).read_text() for name in ("a.csv", "a_2.csv")] == [readings(9), readings(1)]
+
+
+def test_files_move_to_another_file_system(watch, inbox, tmp_path, monkeypatch):
+    replace = os.replace
+
+    def refuse_to_cross(source, target):
+        if str(source).startswith(str(inbox)):
+            raise OSError(18, "Invalid cross-device link")
+        replace(source, target)
+
+    monkeypatch.setattr(os, "replace", refuse_to_cross)
+    watch({"a.csv": readings(1)}, move_after_process=tmp_path / "done")
+    assert (names_in(inbox), (tmp_path / "done/a.csv").read_text()) == ([], readings(1))
+
+
+def test_nothing_moves_unless_the_copy_is_made_and_acknowledging_is_on(watch, inbox, tmp_path):
+    (tmp_path / "blocked").touch()
+    with pytest.raises(OutputFailed):
+        watch({"a.csv": readings(1)}, move_after_process=tmp_path / "done", copy_to=tmp_path / "blocked/copies")
+    assert watch(move_after_process=tmp_path / "done", acknowledge=False).columns["psi"] == [1]
+    assert names_in(inbox) == ["a.csv"]
+
+
+def test_a_file_that_changes_before_it_is_moved_is_read_again(watch, inbox, tmp_path, monkeypatch):
+    changes = [{}, {"a.csv": readings(1, 2)}]
+    monkeypatch.setattr(destinations, "_copy", lambda *_: write_all(inbox, changes.pop()))
+    moving = {"move_after_process": tmp_path / "done", "copy_to": tmp_path / "copies"}
+    result = watch({"a.csv": readings(1)}, part_seconds=0.01, max_batches=2, idle_seconds=100, **moving)
+    assert result.columns["psi"] == [1, 1, 2]
+    assert (names_in(tmp_path / "done"), (tmp_path / "done/a.csv").read_text()) == (["a.csv"], readings(1, 2))
+
+
+def test_a_growing_file_is_read_only_once_it_has_settled(watch, inbox, monkeypatch):
+    from extractors.sources.file_watcher.inbox import Inbox
+
+    text, files = readings(*range(8)), Inbox.files
+    lengths = iter(range(5, len(text) + 9, 9))
+
+    def grown(self):  # between any two looks, whatever the machine's speed
+        if length := next(lengths, None):
+            (inbox / "a.csv").write_text(text[:length])
+        return files(self)
+
+    monkeypatch.setattr(Inbox, "files", grown)
+    result = watch(part_seconds=0.01, settle_seconds=0.1, idle_seconds=0.01)
+    assert (result.columns["psi"], result.rejects) == (list(range(8)), [])
+
+
+def test_new_and_changed_files_arrive_in_parts_that_agree_on_types(watch, inbox, tmp_path):
+    with in_background(watch, max_batches=3) as running:
+        for count, files in enumerate([{"1.csv": readings(1)}, {"x.csv": f"time,psi\n{T0 // SECOND},2.5\n"}], 1):
+            write_all(inbox, files)
+            wait_until(lambda count=count: parts_in(tmp_path / "out0") == count)
+        write_all(inbox, {"1.csv": readings(1, 3)})
+    tables = running.result().tables.values()
+    assert [table["psi"].to_pylist() for table in tables] == [[1], [2.5], [1, 3]]
+    assert {str(table["psi"].type) for table in tables} == {"double"}
+
+
+def test_existing_files_can_be_passed_over_and_state_catches_up(watch, inbox, tmp_path):
+    settings = {
+        "process_existing": False,
+        "state_url": tmp_path / "state.json",
+        "move_after_process": tmp_path / "done",
+    }
+    assert watch({"old.csv": readings(0)}, **settings).table.num_rows == 0
+    assert watch({"new.csv": readings(1)}, **settings).columns["psi"] == [1]
+    assert names_in(inbox) == ["old.csv"]
+
+
+def test_state_keeps_files_that_stay_from_being_read_again(watch, tmp_path):
+    assert watch({"a.csv": readings(0)}, state_url=tmp_path / "state.json").columns["psi"] == [0]
+    assert watch({"b.csv": readings(1)}, state_url=tmp_path / "state.json").columns["psi"] == [1]
+
+
+def test_a_bad_file_is_set_aside_whole_with_its_reason(watch, inbox, tmp_path):
+    bad = {"b.csv": readings(5, 6) + "17\n", "c.json": "{nope", "d.csv": "a,b\n1,2\n", "e.csv.gz": b"\x1f\x8bcut"}
+    result = watch({"a.csv": readings(0), **bad, "f.csv": readings(1)}, move_after_process=tmp_path / "done")
+    assert result.columns["psi"] == [0, 1]
+    assert [reject["position"] for reject in result.rejects] == list(bad)
+    aside = [f"rejected/{name}{ending}" for name in bad for ending in ("", ".reason.txt")]
+    assert (names_in(inbox), names_in(tmp_path / "done")) == ([], ["a.csv", "f.csv", *aside])
+    assert "b.csv line 4" in (tmp_path / "done/rejected/b.csv.reason.txt").read_text()
+
+
+def test_a_bad_file_that_is_mended_is_read(watch, inbox, caplog):
+    write_all(inbox, {"a.csv": readings(0), "b.csv": readings(1) + "17\n"})
+    with in_background(watch, max_batches=2) as running:
+        wait_until(lambda: "Set b.csv aside" in caplog.text)
+        write_all(inbox, {"b.csv": readings(1)})
+    assert running.result().columns["psi"] == [0, 1]
+
+
+def test_if_every_file_is_bad_the_run_fails_and_moves_none(watch, inbox, tmp_path):
+    with pytest.raises(MalformedInput, match="TIMESTAMP_COLUMN"):
+        watch({"a.csv": readings(0)}, timestamp_column="tiem", reject_dir=tmp_path / "bad")
+    assert names_in(inbox) == ["a.csv"]
+
+
+def test_bad_records_alone_can_be_rejected(watch):
+    result = watch({"a.csv": readings(0) + "17\n"}, on_bad_record="reject")
+    assert (result.columns["psi"], [reject["raw"] for reject in result.rejects]) == ([0], ["17"])
+
+
+@pytest.mark.parametrize(
+    ("limit", "rows", "left"),
+    [
+        ({"max_records": 2}, [0, 1], ["b.csv", "c.csv"]),
+        ({"max_records": 3}, [0, 1, 2], ["c.csv"]),
+        ({"max_batches": 1}, [0], ["b.csv", "c.csv"]),
+    ],
+)
+def test_a_limit_moves_only_files_whose_rows_were_all_delivered(watch, inbox, tmp_path, caplog, limit, rows, left):
+    caplog.set_level(logging.INFO)
+    files = {name.removeprefix("runs/"): text for name, text in THREE_FILES.items()}
+    assert watch(files, move_after_process=tmp_path / "done", idle_seconds=100, **limit).columns["psi"] == rows
+    assert names_in(inbox) == left
+    assert f"stopped by {next(iter(limit)).upper()}" in caplog.text
+
+
+@pytest.mark.parametrize("limit", ["max_seconds", "idle_seconds"])
+def test_time_limits_end_even_a_followed_run(watch, caplog, limit):
+    caplog.set_level(logging.INFO)
+    assert watch(follow=True, **{"idle_seconds": None, limit: 0.2}).table.num_rows == 0
+    assert f"stopped by {limit.upper()}" in caplog.text
+
+
+def test_parts_are_finished_by_size(watch):
+    result = watch({f"{n}.csv": readings(n) for n in range(6)}, part_megabytes=2 * len(readings(0)) / 2**20)
+    assert [table["psi"].to_pylist() for table in result.tables.values()] == [[0, 1], [2, 3], [4, 5]]
+
+
+def test_output_in_the_watched_folder_is_not_read(inbox):
+    write_all(inbox, {"a.csv": readings(0)})
+    settings = {"watch_dir": inbox, "recursive": True, "part_seconds": 0.01, "state_url": inbox / "state.json", **QUICK}
+    for _ in range(2):
+        assert run(convert, inbox / "out", **settings).columns["psi"] == [0]
+    with pytest.raises(InvalidConfig, match="both searched for input and the output directory"):
+        run(convert, inbox, **settings)
+
+
+def test_shards_share_the_files(watch):
+    files = {f"{n}.csv": readings(n) for n in range(20)}
+    assert sorted(value for n in range(2) for value in watch(files, shard=f"{n}/2").columns["psi"]) == list(range(20))
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_ends_the_example_job_with_a_manifest(tmp_path, number):
+    write_all(tmp_path, {"inbox/x/a.csv": readings(0, 1)})
+    job = (ROOT / "docs/examples/file-watcher.yaml").read_text() + "part_seconds: 0.01\nsettle_seconds: 0.05\n"
+    (tmp_path / "job.yaml").write_text(job)
+    options = ["--config", "job.yaml", "--follow", "true", "--vars", f"DATA={tmp_path}", "-o", "out"]
+    with subprocess.Popen(
+        [sys.executable, "-m", "extractors", "run", "file-watcher", *options], cwd=tmp_path
+    ) as process:
+        try:
+            wait_until(lambda: (tmp_path / "done/x/a.csv").exists() or process.poll() is not None)
+            process.send_signal(number)
+            assert process.wait(120) == 0
+        finally:
+            process.kill()
+    result = Result(tmp_path / "out")
+    assert (len(result.manifest), result.columns["psi"]) == (1, [0, 1])
