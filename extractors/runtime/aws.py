@@ -18,6 +18,7 @@ from extractors.errors import (
     SourceUnavailable,
 )
 from extractors.model import Model, Shared
+from extractors.runtime.network import check_host
 from extractors.runtime.redaction import add_secret
 from extractors.runtime.run import Run
 
@@ -189,9 +190,7 @@ class Aws:
 
 
 def _check_address(request: Any, **_: Any) -> None:
-    from extractors.runtime.network import refuse_link_local
-
-    refuse_link_local(urlsplit(request.url).hostname or "")
+    check_host(urlsplit(request.url).hostname, hosted=True)
 
 
 def _plain(secret: SecretStr | None) -> str | None:
