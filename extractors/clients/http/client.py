@@ -5,10 +5,10 @@ import re
 import socket
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import replace
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 from weakref import WeakSet
 
 import httpx
@@ -72,7 +72,7 @@ class Client:
         self._lock, self._single_file = threading.Lock(), threading.RLock()
         self._transports: dict[tuple[Origin, bool], Transport] = {}
         self._cookies: dict[Origin, httpx.Cookies] = defaultdict(httpx.Cookies)
-        self._answering: WeakSet[httpx.Response] = WeakSet()
+        self._sockets: WeakSet[socket.socket] = WeakSet()
 
     def __enter__(self) -> Self:
         return self
@@ -83,15 +83,19 @@ class Client:
     def close(self) -> None:
         self.pacer.close()
         with self._lock:
-            for response in (response for response in self._answering if not response.is_closed):
+            for connection in self._sockets:
                 with suppress(OSError):  # closing a socket would not wake the thread that reads it
-                    socket.socket.shutdown(response.extensions["network_stream"].get_extra_info("socket"), 2)
+                    socket.socket.shutdown(connection, socket.SHUT_RDWR)
             for transport in self._transports.values():
                 transport.close()
 
     def fetch(self, request: Request) -> Response:
         """A successful answer, whole."""
-        return self.retrying(request, lambda: self._whole(self.start(request)))
+        return self.retrying(request, lambda: self.attempt(request))
+
+    def attempt(self, request: Request) -> Response:
+        """As `fetch`, but a passing fault raises `TryAgain`."""
+        return self._whole(self.start(request))
 
     @contextmanager
     def listen(self, request: Request, read_timeout: float | None) -> Iterator[tuple[httpx.Response, Iterator[bytes]]]:
@@ -100,10 +104,10 @@ class Client:
         with closing(self.retrying(request, lambda: self.start(request, timeout))) as response:
             yield response, decoded(raw_blocks(response), response)
 
-    def retrying(self, request: Request, attempt: Callable[[], T]) -> T:
+    def retrying(self, request: Request, attempt: Callable[[], T], in_turn: bool = True) -> T:
         for attempts in itertools.count(1):
             # Once the server has pushed back, a request waits until the one before it is through.
-            with self._single_file if self.pacer.pushed_back else nullcontext():
+            with self._single_file if in_turn and self.pacer.pushed_back else nullcontext():
                 try:
                     return attempt()
                 except TryAgain as fault:
@@ -132,12 +136,7 @@ class Client:
             self._ask_again_if_passing(response)
             return response
 
-        for attempts in itertools.count(1):
-            try:
-                return attempt()
-            except TryAgain as fault:
-                self.pacer.back_off(fault, attempts, shown_url(request.url))
-        raise AssertionError
+        return self.retrying(request, attempt, in_turn=False)  # the request that needs the token holds the turn
 
     def _ask_again_if_passing(self, response: Response) -> None:
         wait = retry_after(response.headers)
@@ -166,7 +165,7 @@ class Client:
     def _follow(
         self,
         request: Request,
-        homes: "dict[Origin, Auth] | dict[Origin, None]",
+        homes: Mapping[Origin, Auth | None],
         timeout: dict[str, float | None] | None,
     ) -> httpx.Response:
         for _ in range(_MOST_REDIRECTS):
@@ -175,8 +174,6 @@ class Client:
                 return response
             response.close()
             target = linked_url(response.url, response.headers["location"])
-            if (response.url.scheme, target.scheme) == ("https", "http"):
-                raise AccessDenied(f"{shown_url(response.url)} redirects to {shown_url(target)}, which has no TLS.")
             # After a 301 or 302 a browser drops the body, but a query without its body would give other rows.
             if response.status_code == 303:
                 request = Request(target, headers=request.headers)
@@ -186,7 +183,7 @@ class Client:
     def _send(
         self,
         request: Request,
-        homes: "dict[Origin, Auth] | dict[Origin, None]",
+        homes: Mapping[Origin, Auth | None],
         timeout: dict[str, float | None] | None,
     ) -> httpx.Response:
         """An origin whose auth is None is a token endpoint, which gets only what the request itself holds."""
@@ -217,18 +214,23 @@ class Client:
             headers=[(name, value.encode(errors="surrogateescape")) for name, value in merged.values()],
             content=content,
             cookies=self._cookies.get(place),
-            extensions={"timeout": timeout or self._timeout},
+            extensions={"timeout": timeout or self._timeout, "trace": self._note_socket},
         )
         try:
             response = self._transport(url, at_home).handle_request(sent)
         except httpx.TransportError as error:
             raise transport_fault(error, url) from None
         response.request = sent
-        with self._lock:
-            self._answering.add(response)
-            if "set-cookie" in response.headers:
+        if "set-cookie" in response.headers:
+            with self._lock:
                 self._cookies[place].extract_cookies(response)
         return response
+
+    def _note_socket(self, event: str, details: dict[str, Any]) -> None:
+        if event.endswith(("connect_tcp.complete", "start_tls.complete")):
+            with self._lock:
+                self._sockets.add(details["return_value"].get_extra_info("socket"))
+            self.pacer.sleep(0)  # the client may have been closed meanwhile
 
     def _transport(self, url: httpx.URL, at_home: bool) -> Transport:
         with self._lock:

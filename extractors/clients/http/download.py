@@ -15,11 +15,13 @@ from extractors.clients.http.bodies import decoded, raw_blocks, take
 from extractors.clients.http.client import Client
 from extractors.clients.http.faults import TryAgain, http_date
 from extractors.clients.http.messages import Request, Response, shown_url
-from extractors.errors import RequestRejected, SourceUnavailable
+from extractors.errors import MalformedInput, RequestRejected, SourceUnavailable
 from extractors.formats.options import FILE_SUFFIXES, SUFFIX_FORMATS, FormatOptions
 from extractors.formats.stream import Stream
 from extractors.limits import MIB
+from extractors.runtime.redaction import scrub
 
+_WEB_PAGE = re.compile(rb"(?i)\s*<(?:!doctype html|html[\s>])")
 _MEDIA_FORMATS = {
     "x-ndjson": "jsonl",
     "x-jsonlines": "jsonl",
@@ -50,7 +52,7 @@ def download(
     on_progress: Callable[[float, float], None] | None = None,
     head_bytes: int = MIB,
 ) -> Iterator[Download]:
-    """A break within the first `head_bytes` starts afresh, so a small answer may differ from one attempt to the next."""
+    """A break within the first `head_bytes` can start afresh, so a small answer may differ between attempts."""
     wanted = request if isinstance(request, Request) else Request(request)
     with closing(_Body(client, wanted, on_progress)) as body:
         head, rest = client.retrying(wanted, lambda: body.begin(head_bytes))
@@ -62,12 +64,18 @@ def file_name(response: Response) -> str:
     """With the suffix of the media type, if it has none that tells a format."""
     message = _mime(response)
     name = PurePosixPath((message.get_filename() or response.url.path).replace("\\", "/")).name or response.url.host
+    name = scrub(name)  # it is shown in rejects
     suffix = _MEDIA_FORMATS.get(message.get_content_subtype().rpartition("+")[2])
     return f"{name}.{suffix}" if suffix and PurePosixPath(name).suffix[1:].lower() not in FILE_SUFFIXES else name
 
 
 def stated_options(response: Response, given: FormatOptions) -> FormatOptions:
     """With the charset that the server states, unless `ENCODING` is set."""
+    if not given.file_format and _WEB_PAGE.match(response.content):
+        raise MalformedInput(
+            f"{shown_url(response.url)} answered with a web page, perhaps to sign in, and not with data. Check URL and "
+            "the credentials."
+        )
     charset = _mime(response).get_content_charset()
     # Servers put these two on any text by default, and the readers tell them apart anyway.
     if given.encoding or charset in (None, "utf-8", "iso-8859-1"):

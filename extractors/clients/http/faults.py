@@ -28,7 +28,7 @@ class TryAgain(Exception):
     """Raised by a client's `inspect` hook when an answer means "not now". It ends as `SOURCE_UNAVAILABLE`."""
 
     def __init__(self, reason: str, wait: float | None = None, throttled: bool = False) -> None:
-        """`wait` is the seconds that the server asked for. It and `throttled` hold back all of the client's requests."""
+        """`wait` is the seconds that the server asked for. It and `throttled` hold back all requests."""
         super().__init__(reason)
         self.wait, self.throttled = wait, throttled or wait is not None
 
@@ -37,7 +37,8 @@ def answer(response: Response) -> str:
     """Such as `404 Not Found: 'no such pump'`."""
     # Scrubbed before it is shortened, or the start of a secret could survive the cut.
     text = scrub(response.content.decode(errors="replace"))
-    for _, value in response.url.params.multi_items():
+    as_sent = (pair.partition("=")[2] for pair in response.url.query.decode().split("&"))
+    for value in (*as_sent, *response.url.params.values()):
         text = text.replace(value, MASK) if len(value) >= _LEAST_SIGNATURE_CHARACTERS else text
     if "html" in response.headers.get("content-type", ""):
         text = "".join(re.findall(r"(?i)<title>([^<]*)", text)[:1])

@@ -10,10 +10,10 @@ from urllib.parse import quote, unquote_plus, urlencode
 import httpx
 import msgspec
 
-from extractors.errors import InvalidConfig, MalformedInput
+from extractors.errors import AccessDenied, InvalidConfig, MalformedInput
 
 _ENCODER = msgspec.json.Encoder(decimal_format="number")
-_DECODER = msgspec.json.Decoder(float_hook=Decimal)
+exact_json = msgspec.json.Decoder(float_hook=Decimal).decode
 
 Origin = tuple[str, str, int | None]
 
@@ -52,7 +52,7 @@ class Response:
     def json(self, kind: Any = None) -> Any:
         """As that msgspec type, or else as plain values in which a fraction is a `Decimal`."""
         try:
-            return _DECODER.decode(self.content) if kind is None else msgspec.json.decode(self.content, type=kind)
+            return exact_json(self.content) if kind is None else msgspec.json.decode(self.content, type=kind)
         except (ValueError, RecursionError) as error:
             raise MalformedInput(f"{shown_url(self.url)} did not answer with the JSON expected: {error}.") from None
 
@@ -70,9 +70,12 @@ def parse_url(text: str | httpx.URL, setting: str = "URL") -> httpx.URL:
 def linked_url(base: httpx.URL, link: str) -> httpx.URL:
     """Where a redirect or a next link in the answer from `base` leads."""
     try:
-        return parse_url(base.join(link))
+        target = parse_url(base.join(link))
     except (httpx.InvalidURL, ValueError, InvalidConfig):
         raise MalformedInput(f"{shown_url(base)} points on to something that is not an HTTP address.") from None
+    if (base.scheme, target.scheme) == ("https", "http"):
+        raise AccessDenied(f"{shown_url(base)} points on to {shown_url(target)}, which has no TLS.")
+    return target
 
 
 def shown_url(url: str | httpx.URL) -> str:

@@ -39,6 +39,7 @@ class Pacer:
         """Waits after that many failures in a row, or gives up."""
         retry = self._retry
         self.note(fault)
+        self.pushed_back |= attempts > 1  # an overloaded server may simply fail
         if fault.wait is not None and fault.wait > retry.max_retry_after:
             raise SourceUnavailable(
                 f"Cannot read {where}: {fault}. It asks for a wait of {fault.wait:,.0f} s, which is more than "

@@ -1,0 +1,228 @@
+"""One answer of an API: its records, still as bytes, and what it says about the rest."""
+
+import functools
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from extractors import limits
+from extractors.clients.api.document import Node, Steps, steps_of
+from extractors.clients.api.endpoint import HEADER
+from extractors.clients.api.signs import Sign, find_signs
+from extractors.clients.http.download import file_name, stated_options
+from extractors.clients.http.faults import answer
+from extractors.clients.http.messages import Response, shown_url
+from extractors.errors import (
+    AmbiguousInput,
+    InvalidConfig,
+    MalformedInput,
+    RequestRejected,
+    SourceNotFound,
+    listed,
+    shown,
+    suggestion,
+)
+from extractors.formats.decoding import as_utf8
+from extractors.formats.files import read_file
+from extractors.formats.options import SUFFIX_FORMATS, FormatOptions
+from extractors.formats.stream import Stream
+from extractors.table.batch import Batch, Chunk
+from extractors.table.flatten import to_batch
+from extractors.table.text import as_text
+
+_NOT_RECORDS = ("errors", "warnings", "links", "_links", "extensions")
+_SEPARATOR = re.compile(rb"\s*,\s*")
+_MOST_KEPT_CELLS = 1 << 20
+
+
+@dataclass
+class Page:
+    response: Response
+    document: Node | None = None
+    path: Steps = ()
+    """Where in the document the records are."""
+    count: int = 0
+    records: bytes = b""
+    """JSON records between separators."""
+    separator: bytes = b","
+    chunks: Callable[[], Iterable[Chunk]] | None = None
+    """The rows of a page in any other format."""
+    last: Node | Batch | None = None
+
+    @property
+    def where(self) -> str:
+        return shown_url(self.response.url)
+
+    @property
+    def fingerprint(self) -> int:
+        return hash(self.records or self.response.content)
+
+    @functools.cached_property
+    def signs(self) -> dict[str, Sign]:
+        return find_signs(self.document, self.path, self.response.headers, self.count)
+
+    def find(self, path: str) -> Sign | None:
+        """The value at a path of the body, or of `header.Name`."""
+        if path.startswith(HEADER):
+            text = self.response.headers.get(path.removeprefix(HEADER))
+            return None if text is None else Sign(path, text)
+        if self.document is None and self.count:
+            raise InvalidConfig(f"{self.where} does not answer in JSON, so {shown(path)} cannot be read from its body.")
+        node = self.document and self.document.at(path)
+        if node and (node.is_object or node.is_list):
+            return Sign(path, None if node.is_empty else node.value)
+        return node and Sign(path, node.scalar)
+
+    def missing(self, setting: str, path: str) -> InvalidConfig:
+        known = list(self.document.paths()) if self.document else []
+        has = f"; it has {listed(known)}" if known else ""
+        return InvalidConfig(f"{self.where} has nothing at {setting} {shown(path)}{has}.{suggestion(path, known)}")
+
+    def of_last_record(self, path: str) -> Any:
+        if isinstance(self.last, Batch):
+            return as_text(self.last.columns[path])[-1].as_py() if path in self.last.columns else None
+        node = self.last and self.last.at(path)
+        return node and node.value
+
+
+class PageReader:
+    """Finds the records of each page. The first page shows where they are, if no setting does."""
+
+    def __init__(self, options: FormatOptions, path_setting: str, allows_missing: bool, is_graphql: bool) -> None:
+        self._options, self._setting, self._allows_missing = options, path_setting, allows_missing
+        self._is_graphql = is_graphql
+        self._path = None if options.records_path is None else steps_of(options.records_path)
+        self._first_keys: set[str] | None = None
+
+    def document(self, response: Response) -> tuple[Node | None, bool]:
+        """The answer if it is one JSON document, and whether the records may be taken from it as they stand."""
+        options, content = stated_options(response, self._options), response.content
+        stated = options.file_format or SUFFIX_FORMATS.get(Stream.of_bytes(file_name(response), b"").suffix)
+        if stated not in ("json", None):
+            return None, False
+        if not options.encoding and (node := Node.of(content)) and _is_utf8(content):
+            return node, True
+        if not (stated or content.lstrip(b" \t\r\n\0\xef\xbb\xbf\xff\xfe")[:1] in (b"{", b"[")):
+            return None, False
+        try:
+            content = as_utf8(Stream.of_bytes(shown_url(response.url), content), options.encoding).read()
+        except MalformedInput:  # it may be compressed, and if not the reader says what is wrong
+            return None, False
+        return (node, True) if (node := Node.of(content)) else (Node.of_lenient(content), False)
+
+    def read(self, response: Response, is_paged: bool = True) -> Page:
+        document, is_exact = self.document(response)
+        page = Page(response, document)
+        if document is None:
+            if self._first_keys is not None and response.content.strip():
+                raise MalformedInput(f"A later page from {page.where} is not valid JSON. It is {answer(response)}.")
+            return self._parsed(page, self._options.records_path)
+        path = self._path if self._path is not None else self._only_list(page, document, is_paged)
+        if path is None:
+            return self._parsed(page, None)
+        page.path, node = self._within(document, path)
+        if node is None or node.is_empty:
+            self._require_plain_emptiness(page, document, is_missing=node is None)
+        elif not is_exact:
+            self._parsed(page, ".".join(page.path) or ".")
+        elif node.is_list:
+            page.records, page.count = bytes(node.raw[1:-1]).strip(), len(node.items)
+            separator = _SEPARATOR.match(page.records, len(node.items[0]))
+            page.separator, page.last = separator[0] if separator else b",", Node(node.items[-1])
+        else:
+            page.records, page.count, page.last = bytes(node.raw), 1, node
+        if page.count and self._first_keys is None:
+            self._path, self._first_keys = path, set(document.members)
+        return page
+
+    def _within(self, document: Node, path: Steps) -> tuple[Steps, Node | None]:
+        """A GraphQL path may leave out `data`, and may stop at a connection."""
+        if self._is_graphql and path[:1] != ("data",):
+            path = ("data", *path)
+        node = document.at(path)
+        for key in ("edges", "nodes") if self._is_graphql and node else ():
+            if node and key in node.members:
+                return (*path, key), node.members[key]
+        return path, node
+
+    def _only_list(self, page: Page, document: Node, is_paged: bool) -> Steps | None:
+        if document.is_list:
+            return ()
+        every = dict(document.lists())
+        lists = {path: node for path, node in every.items() if not set(path[:1] + path[-1:]) & set(_NOT_RECORDS)}
+        filled = [path for path, node in lists.items() if not node.is_empty]
+        if not (is_paged or len(lists) < len(every)):
+            page.path = next(iter(filled or lists), ())
+            return None  # it is read as a file would be, and may be one record
+        if len(filled) > 1:
+            raise AmbiguousInput(
+                f"{page.where} answers with several lists of records: {listed('.'.join(path) for path in filled)}. "
+                f"Set {self._setting} to one of them."
+            )
+        if filled or lists:
+            return next(iter(filled or lists))
+        if self._is_graphql:
+            return _innermost(document.members["data"], ("data",))
+        if is_paged and document.members:
+            self._require_no_complaint(page, document)
+            raise InvalidConfig(
+                f"{page.where} answers with no list of records; it has {listed(document.paths())}. Set {self._setting}."
+            )
+        return ()
+
+    def _require_plain_emptiness(self, page: Page, document: Node, is_missing: bool) -> None:
+        """A failure dressed as a 200 must not pass for the end of the rows."""
+        self._require_no_complaint(page, document)
+        for depth in range(len(page.path) + 1) if self._is_graphql and self._first_keys is None else ():
+            if (node := document.at(page.path[:depth])) and node.is_null and not self._allows_missing:
+                raise SourceNotFound(
+                    f"{page.where} answered with null at {shown('.'.join(page.path[:depth]))}. Check the query's "
+                    "arguments, or set allow_missing_records."
+                )
+        keys = set(document.members)
+        only_left_out = document.is_empty or (self._first_keys is not None and keys < self._first_keys)
+        if is_missing and not (only_left_out or self._allows_missing):
+            error = page.missing(self._setting, ".".join(page.path))
+            raise InvalidConfig(f"{error} If the server leaves out an empty list, set allow_missing_records.")
+
+    def _require_no_complaint(self, page: Page, document: Node) -> None:
+        said = {key: member for key, member in document.members.items() if (key,) != page.path}
+        if (
+            any(not said[key].is_empty for key in ("error", "errors") if key in said)
+            or any(said[key].scalar is False for key in ("ok", "success") if key in said)
+            or ("status" in said and str(said["status"].scalar).lower() in ("error", "fail", "failed"))
+        ):
+            raise RequestRejected(f"{page.where} gave no records, and answered {answer(page.response)}.")
+
+    def _parsed(self, page: Page, records_path: str | None) -> Page:
+        """Through the readers of files, at once, because the next request may depend on the number of rows."""
+        response = page.response
+        options = stated_options(response, self._options).model_copy(update={"records_path": records_path})
+
+        def chunks() -> Iterable[Chunk]:
+            return read_file(Stream.of_bytes(file_name(response), response.content), options)
+
+        kept, cells = [], 0
+        for batch in map(to_batch, chunks()):
+            page.count += batch.rows + len(batch.rejects)
+            page.last = batch if batch.rows else page.last
+            if (cells := cells + batch.rows * len(batch.columns)) <= _MOST_KEPT_CELLS:
+                kept.append(batch)
+        page.chunks = chunks if cells > _MOST_KEPT_CELLS else lambda: kept
+        return page
+
+
+def _innermost(node: Node, path: Steps) -> Steps:
+    """Past the objects that hold nothing but one other, as in `data.stand`."""
+    for key, member in node.members.items():
+        if len(node.members) == 1 and (member.is_object or member.is_list or member.is_null):
+            return _innermost(member, (*path, key)) if len(path) < limits.NESTING_DEPTH else path
+    return path
+
+
+def _is_utf8(content: bytes) -> bool:
+    try:
+        return content.isascii() or bool(content.decode())
+    except UnicodeDecodeError:
+        return False

@@ -1,0 +1,145 @@
+"""Fetching an API's pages, in order and several at once where that is possible."""
+
+from collections import deque
+from collections.abc import Generator, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+from extractors.clients.api.page import Page, PageReader
+from extractors.clients.api.paginators import PageNumber, Paginator
+from extractors.clients.api.tally import Outlook, Tally
+from extractors.clients.http import Client, TryAgain
+from extractors.clients.http.messages import Response, as_text
+from extractors.errors import (
+    AmbiguousInput,
+    ExtractionError,
+    LimitExceeded,
+    MalformedInput,
+    RequestRejected,
+    SourceNotFound,
+)
+from extractors.limits import MIB
+
+MOST_EMPTY_PAGES = 1000
+_BYTES_IN_FLIGHT = 32 * MIB
+
+
+class Walk:
+    def __init__(self, client: Client, paginator: Paginator, reader: PageReader, concurrency: int) -> None:
+        self._client, self._paginator, self._reader = client, paginator, reader
+        self._concurrency = concurrency if paginator.is_numbered else 1
+        self._pool = ThreadPoolExecutor(self._concurrency)
+        self._asked: deque[tuple[Any, Future[Response]]] = deque()
+        self._width = 1
+        self.tally = Tally(paginator)
+        self.has_more = False
+        """Whether a page would be asked for after the one last yielded."""
+
+    def pages(self, position: Any, first: Page | None = None) -> Generator[Page]:
+        """`first` is a page that was fetched with no paging set."""
+        try:
+            yield from self._pages(position, first or self._fetch(position), is_configured=first is None)
+        finally:
+            self._pool.shutdown(wait=False, cancel_futures=True)
+
+    def _pages(self, position: Any, page: Page, is_configured: bool) -> Iterator[Page]:
+        paginator, tally = self._paginator, self.tally
+        if paginator.settings.type == "none":
+            yield page
+            return
+        if isinstance(paginator, PageNumber) and paginator.start_is_assumed:
+            self._require_no_page_zero(page)
+        positions, fingerprints, empty_pages = {_key(position)}, set(), 0
+        while True:
+            tally.add(page)
+            fingerprints.add(page.fingerprint if page.count else None)
+            following = None if tally.outlook is Outlook.END else paginator.after(position, page)
+            if not page.count and tally.outlook is not Outlook.MORE:
+                is_stuck = paginator.is_numbered or _key(following) in positions
+                following = None if is_stuck else following
+            if following is None:
+                tally.require_all(page, is_configured)
+            if following is not None and _key(following) in positions:
+                raise self._repeat(page, "leads to a page that has been read already")
+            if (empty_pages := 0 if page.count else empty_pages + 1) > MOST_EMPTY_PAGES:
+                raise LimitExceeded(f"{page.where} gave more than {MOST_EMPTY_PAGES:,} empty pages in a row.")
+            self.has_more = following is not None
+            yield page
+            if following is None:
+                return
+            positions.add(_key(position := following))
+            if not (next_page := self._next(position, page, fingerprints)):
+                tally.require_all(page, is_configured)
+                return
+            page = next_page
+
+    def _next(self, position: Any, last: Page, fingerprints: set[int | None]) -> Page | None:
+        """None where the server's way of saying that there is no such page was to be expected."""
+        outlook = self.tally.outlook if self._paginator.is_numbered else Outlook.UNKNOWN
+        try:
+            page = self._fetch(position, last)
+        except SourceNotFound as error:
+            if outlook in (Outlook.SHORT, Outlook.LIKELY_END) or self._paginator.settings.not_found_is_end:
+                return None
+            raise SourceNotFound(
+                f"{error} That was page {self.tally.pages + 1}. If this is how the server ends its pages, set "
+                "pagination.not_found_is_end."
+            ) from None
+        except RequestRejected:
+            if outlook is Outlook.LIKELY_END:
+                return None
+            raise
+        if not (page.count and page.fingerprint in fingerprints):
+            return page
+        if outlook is Outlook.LIKELY_END:
+            return None
+        raise self._repeat(page, "gave the same rows for two pages")
+
+    def _fetch(self, position: Any, last: Page | None = None) -> Page:
+        if self._concurrency == 1 or last is None:
+            return self._reader.read(self._client.fetch(self._paginator.request(position)))
+        if self._asked and self._asked[0][0] != position:  # the last page was of another size than foretold
+            for _, future in self._asked:
+                future.cancel()
+            self._asked.clear()
+            self._width = 0
+        self._width = min(self._width + 1, self._concurrency)
+        while len(self._asked) < self._pages_wanted(last):
+            ahead = self._paginator.after(self._asked[-1][0], last) if self._asked else position
+            self._asked.append((ahead, self._pool.submit(self._client.fetch, self._paginator.request(ahead))))
+        return self._reader.read(self._asked.popleft()[1].result())
+
+    def _pages_wanted(self, last: Page) -> int:
+        """One more after each page that came as foretold, so a short listing gets few needless requests."""
+        tally, most = self.tally, self._paginator.settings.most("max_pages")
+        if self._client.pacer.pushed_back or tally.outlook is Outlook.LIKELY_END or not last.count:
+            return 1
+        bounds = (tally.pages_left(last), most and most - tally.pages, _BYTES_IN_FLIGHT // len(last.response.content))
+        return max(min(bound for bound in (self._width, *bounds) if bound is not None), 1)
+
+    def _require_no_page_zero(self, first: Page) -> None:
+        """Starting at 1 would silently lose the first page of a server that counts from 0."""
+        request = self._paginator.request(0)
+
+        def attempt() -> Page | None:
+            try:
+                return self._reader.read(self._client.attempt(request))
+            except (ExtractionError, TryAgain) as fault:  # servers that count from 1 fail on 0 in every way
+                if isinstance(fault, TryAgain) and fault.throttled:
+                    raise
+                return None
+
+        zero = self._client.retrying(request, attempt)
+        if zero and zero.count and zero.fingerprint != first.fingerprint:
+            raise AmbiguousInput(
+                f"{first.where} has different rows on pages 0 and 1. Set pagination.start to its first page."
+            )
+
+    def _repeat(self, page: Page, what: str) -> MalformedInput:
+        param = self._paginator.param
+        advice = f"Check that {param!r} is the name that it expects (pagination.param)" if param else "Check PAGINATION"
+        return MalformedInput(f"After {self.tally.rows:,} rows, {page.where} {what}, so paging would repeat. {advice}.")
+
+
+def _key(position: Any) -> int:
+    return hash(as_text(position) if isinstance(position, dict | list) else str(position))
