@@ -123,12 +123,11 @@ class Aws:
             aws_secret_access_key=_plain(options.secret_access_key),
             aws_session_token=_plain(options.session_token),
             aws_account_id=options.account_id if options.access_key_id else None,
-            region_name=options.region or default_region,
             profile_name=options.profile_name,
-            botocore_session=self._core_session(),
+            botocore_session=self._core_session(options.region or default_region),
         )
 
-    def _core_session(self) -> Any:
+    def _core_session(self, region: str | None) -> Any:
         """Hosted, it reads no variable and no file, and has nowhere to look for credentials."""
         from botocore.configprovider import BOTOCORE_DEFAUT_SESSION_VARIABLES, ConstantProvider
         from botocore.credentials import CredentialResolver
@@ -143,6 +142,8 @@ class Aws:
             for name, value in fixed.items():
                 session.get_component("config_store").set_config_provider(name, ConstantProvider(value))
             session.register_component("credential_provider", CredentialResolver([]))
+        if region:
+            session.get_component("config_store").set_config_variable("region", region)
         return session
 
     def _assume_role(self, own: Any) -> Any:
@@ -173,9 +174,9 @@ class Aws:
             def load(self) -> Any:
                 return DeferredRefreshableCredentials(assume, "assume-role")
 
-        core = self._core_session()
+        core = self._core_session(own.region_name)
         core.register_component("credential_provider", CredentialResolver([Role()]))
-        return boto3.Session(botocore_session=core, region_name=own.region_name, profile_name=options.profile_name)
+        return boto3.Session(botocore_session=core, profile_name=options.profile_name)
 
     def _client(self, session: Any, service: str, endpoint: str | None, config: dict[str, Any]) -> Any:
         from botocore.config import Config
