@@ -1,0 +1,92 @@
+"""Threads that keep a connection alive while a part is being written."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+
+from extractors.errors import ExtractionError
+from extractors.limits import MIB
+from extractors.runtime.streaming.consumer import Message
+
+_INBOX_BYTES = 48 * MIB
+_MESSAGE_BYTES = 300  # what a message costs besides its payload
+
+
+class Every:
+    """Calls `work` at intervals until stopped. A fault that lasts shows up in the consumer's next call."""
+
+    def __init__(self, seconds: float, work: Callable[[], None]) -> None:
+        self._stopped = threading.Event()
+        self._thread = threading.Thread(target=self._repeat, args=(seconds, work), daemon=True)
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+        self._thread.join()
+
+    def _repeat(self, seconds: float, work: Callable[[], None]) -> None:
+        while not self._stopped.wait(seconds):
+            with suppress(ExtractionError):
+                work()
+
+
+class Inbox:
+    """Messages on their way from a connection's own thread. It is bounded, and an error waits behind them."""
+
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._messages: deque[Message] = deque()
+        self._size = 0
+        self._error: Exception | None = None
+
+    def put(self, messages: list[Message], waits: bool = True) -> None:
+        with self._changed:
+            while waits and self._size > _INBOX_BYTES and not self._error:
+                self._changed.wait()
+            if not self._error:
+                self._messages += messages
+                self._size += _size(messages)
+                self._changed.notify_all()
+
+    def end(self, error: Exception) -> None:
+        """The first error counts. Nothing is put in after it."""
+        with self._changed:
+            self._error = self._error or error
+            self._changed.notify_all()
+
+    def take(self, most: int, seconds: float) -> list[Message]:
+        with self._changed:
+            self._changed.wait_for(lambda: self._messages or self._error, seconds)
+            if self._error and not self._messages:
+                raise self._error
+            taken = [self._messages.popleft() for _ in range(min(most, len(self._messages)))]
+            self._size -= _size(taken)
+            self._changed.notify_all()
+            return taken
+
+    @property
+    def is_spent(self) -> bool:
+        return self._error is not None and not self._messages
+
+    def rest(self) -> list[Message]:
+        """What was never taken, once it has ended."""
+        return list(self._messages)
+
+    def fill_from(self, arrivals: Iterable[list[Message]]) -> threading.Thread:
+        """Reads `arrivals`, which end by raising, on a new thread."""
+
+        def fill() -> None:
+            try:
+                for messages in arrivals:
+                    self.put(messages)
+            except Exception as error:
+                self.end(error)
+
+        thread = threading.Thread(target=fill, daemon=True)
+        thread.start()
+        return thread
+
+
+def _size(messages: list[Message]) -> int:
+    return sum([len(message.payload or b"") for message in messages]) + _MESSAGE_BYTES * len(messages)

@@ -1,0 +1,83 @@
+"""What a stream or queue must do: connect, receive, acknowledge and release."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from extractors.errors import SourceUnavailable
+
+
+class Message(msgspec.Struct, gc=False):
+    payload: bytes | None
+    """None is a tombstone, which becomes a row of its metadata alone."""
+    receipt: Any = None
+    """Whatever `acknowledge` and `release` need to know it by. None if there is nothing to acknowledge."""
+    time: int | None = None
+    """The broker's time, in nanoseconds since the epoch. By default the time of arrival."""
+    metadata: dict[str, Any] = {}
+    """JSON values that become columns, such as `{"_topic": "pumps"}`."""
+
+
+class StreamEnded(SourceUnavailable):
+    """The other side closed the stream in good order. The run reconnects if it may, and otherwise succeeds."""
+
+    def __init__(self, reason: str, for_good: bool = False) -> None:
+        super().__init__(reason)
+        self.for_good = for_good
+
+
+class Consumer(ABC):
+    """Called from one thread at a time. Raising `SourceUnavailable` asks for `open` and another try."""
+
+    busy = False
+    """Nothing can arrive yet, as while joining a group, so the wait is not idleness."""
+    wants_delivery = False
+    """Asked when nothing arrived: the messages that are held should be delivered and acknowledged now."""
+    has_window = False
+    """The broker may send nothing more until a few held messages are acknowledged, and does not say how few."""
+    replays = True
+    """What is sent while the connection is down comes afterwards. If not, each break is reported as a gap."""
+    reconnect_delay: float | None = None
+    """The wait that the server asked for, which overrides the setting."""
+
+    def open(self) -> None:  # noqa: B027
+        """Connects, or connects again, and consumes nothing."""
+
+    @abstractmethod
+    def receive(self, most: int, seconds: float) -> Sequence[Message]:
+        """Up to `most` messages, waiting about `seconds` at most for the first."""
+
+    def acknowledge(self, receipts: Sequence[Any]) -> None:  # noqa: B027
+        """Removes just these messages from the source. After a failure it is called again with all of them."""
+
+    def release(self, receipts: Sequence[Any]) -> None:  # noqa: B027
+        """Gives these messages back, so that they come again."""
+
+    def close(self) -> None:  # noqa: B027
+        """Gives back whatever was fetched ahead. Also called when `open` has failed."""
+
+    def describe(self) -> str:
+        """What `extractors check` found, once open."""
+        return "the source answers."
+
+
+def readable(value: Any) -> Any:
+    """A key or a header as a JSON value. Bytes that are not UTF-8 become `0x` and their hex."""
+    if isinstance(value, bytes):
+        try:
+            return value.decode()
+        except UnicodeDecodeError:
+            return f"0x{value.hex()}"
+    if isinstance(value, dict):
+        return {readable(name): readable(item) for name, item in value.items()}
+    return [readable(item) for item in value] if isinstance(value, list) else value
+
+
+def header_values(pairs: Sequence[tuple[str, Any]]) -> dict[str, Any]:
+    """Headers by name. One that is given several times becomes a list."""
+    values: dict[str, list[Any]] = {}
+    for name, value in pairs:
+        values.setdefault(name, []).append(readable(value))
+    return {name: found[0] if len(found) == 1 else found for name, found in values.items()}

@@ -1,0 +1,158 @@
+"""Messages to part files, each followed by its acknowledgment."""
+
+import math
+import time
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from extractors.errors import ExtractionError
+from extractors.formats.stream import CHUNK_BYTES
+from extractors.limits import MIB
+from extractors.runtime.run import Run
+from extractors.runtime.source import Checkpoint
+from extractors.runtime.stopping import Stopper
+from extractors.runtime.streaming.consumer import Consumer, Message, StreamEnded
+from extractors.runtime.streaming.payloads import parse_messages
+from extractors.runtime.streaming.settings import StreamSettings
+from extractors.table.batch import Batch, Table
+
+_WAIT_SECONDS = 0.2
+_FIRST_RECEIVE = 100  # until the size of the messages is known
+_CHUNK_MESSAGES = 10_000
+_PART_MESSAGES = 200_000  # their receipts stay in memory
+_MOST_UNREADABLE = 100_000
+
+
+class Parts:
+    def __init__(self, consumer: Consumer, settings: StreamSettings, run: Run) -> None:
+        self._consumer, self._settings, self._run = consumer, settings, run
+        self._stopper = Stopper(settings, run)
+        self._receipts: list[Any] = []
+        self._unparsed: list[Message] = []
+        """After `MAX_RECORDS`, those that were fetched beyond it."""
+        self._most = _FIRST_RECEIVE
+        self._in_batch, self._batch_ends = 0, math.inf
+        self._records_seen = 0
+        self._ended = False
+        self._failure: ExtractionError | None = None
+
+    def read(self, name: str, tags: Sequence[str]) -> Iterator[Table | Checkpoint]:
+        try:
+            while not self._ended:
+                chunks = self._part()
+                if (first := next(chunks, None)) is not None:
+                    yield Table(name, chain([first], chunks), kind="events", live=True, stream=True, tags=tags)
+                    yield Checkpoint(self._acknowledge)
+                    self._stopper.received()  # the time that delivery took is not idleness
+                    if self._records_seen and not self._run.rows and not self._ended:
+                        self._run.note("No message could be read so far, so none is acknowledged. Check DATA_FORMAT.")
+                        self._ended = self._records_seen >= _MOST_UNREADABLE
+            if self._failure:
+                raise self._failure
+        finally:
+            self._release()
+
+    def _part(self) -> Iterator[Batch]:
+        settings, stopper = self._settings, self._stopper
+        size = count = parsed_size = 0
+        ends = math.inf
+        while True:
+            messages = self._receive(ends)
+            now = time.monotonic()
+            if messages:
+                ends = min(ends, now + settings.part_seconds)
+                added = sum([len(message.payload or b"") for message in messages])
+                size, count = size + added, count + len(messages)
+                self._most = CHUNK_BYTES * len(messages) // (added + 1) + 1
+            batch_ended = self._count(len(messages), now)
+            is_due = bool(count) and not messages and self._consumer.wants_delivery
+            self._ended = self._ended or (not is_due and stopper.reason() is not None)
+            is_full = now >= ends or size >= settings.part_megabytes * MIB or count >= _PART_MESSAGES
+            is_last = self._ended or is_due or is_full
+            waiting, left = len(self._unparsed), stopper.records_left
+            # A message may hold many records, and only parsing tells whether MAX_RECORDS has been reached.
+            may_reach_limit = left is not None and (waiting >= left or not messages or batch_ended)
+            is_chunk = size - parsed_size >= CHUNK_BYTES or waiting >= _CHUNK_MESSAGES
+            if waiting and (is_last or is_chunk or may_reach_limit):
+                parsed_size = size
+                yield from self._parse()
+                stopper.received()
+                self._ended = (stopper.records_left == 0 and stopper.reason() is not None) or self._ended
+            if is_last or self._ended:
+                return
+
+    def _receive(self, part_ends: float) -> Sequence[Message]:
+        left = self._stopper.records_left
+        most = min(self._most, self._settings.batch_size - self._in_batch, _CHUNK_MESSAGES)
+        most = most if left is None else min(most, left - len(self._unparsed))
+        wait = min(_WAIT_SECONDS, self._stopper.seconds_left(), min(part_ends, self._batch_ends) - time.monotonic())
+        try:
+            messages = self._consumer.receive(most, max(wait, 0.001))
+        except ExtractionError as error:  # what has been received is still written
+            self._ended, self._failure = True, None if isinstance(error, StreamEnded) else error
+            return []
+        arrival = time.time_ns()
+        for message in messages:
+            if message.time is None or not 0 < message.time < 1 << 63:
+                message.time = arrival
+        self._unparsed += messages
+        return messages
+
+    def _count(self, received: int, now: float) -> bool:
+        """Whether a batch ended by `batch_timeout`."""
+        if received or self._consumer.busy:
+            self._stopper.received()
+        if received:
+            self._in_batch += received
+            self._batch_ends = min(self._batch_ends, now + self._settings.batch_timeout)
+        timed_out = now >= self._batch_ends
+        if timed_out or self._in_batch >= self._settings.batch_size:
+            self._stopper.batches += 1
+            self._in_batch, self._batch_ends = 0, math.inf
+        return timed_out
+
+    def _parse(self) -> list[Batch]:
+        messages, left = self._unparsed, self._stopper.records_left
+        parsed = parse_messages(messages, self._settings)
+        if left is not None and sum(batch.rows for batch, _ in parsed) >= left:
+            # A message is acknowledged whole, so the one that reaches the limit is written whole.
+            taken = int(np.concatenate([owners for _, owners in parsed])[left - 1]) + 1
+            if taken < len(messages):
+                messages = messages[:taken]
+                parsed = parse_messages(messages, self._settings)
+        self._unparsed = self._unparsed[len(messages) :]
+        self._receipts += _receipts(messages)
+        batches = [batch for batch, _ in parsed]
+        for batch in batches:
+            self._stopper.received(batch.rows)
+            self._records_seen += batch.rows + len(batch.rejects)
+            if self._run.rows and batch.rows:
+                self._keep_time_column(batch)
+        return batches
+
+    def _keep_time_column(self, batch: Batch) -> None:
+        """Once `TIMESTAMP_COLUMN` has been found, a part of only heartbeats or tombstones is no misspelling of it."""
+        wanted = self._settings.timestamp_column
+        if wanted and wanted != "@now" and wanted not in batch.columns:
+            for name in {name.strip() for name in wanted.split(",")} - batch.extras.keys():
+                batch.columns.setdefault(name, pa.nulls(batch.rows, pa.string()))
+
+    def _acknowledge(self) -> None:
+        receipts, self._receipts = self._receipts, []
+        if receipts:
+            self._consumer.acknowledge(receipts)
+
+    def _release(self) -> None:
+        if receipts := self._receipts + _receipts(self._unparsed):
+            try:
+                self._consumer.release(receipts)
+            except ExtractionError as error:  # the source takes them back anyway, once the connection is gone
+                self._run.note(f"Could not give messages back to the source at once: {error}")
+
+
+def _receipts(messages: Sequence[Message]) -> list[Any]:
+    return [message.receipt for message in messages if message.receipt is not None]

@@ -1,0 +1,171 @@
+"""Reading MQTT at QoS 1 in a lasting session, with manual acknowledgment."""
+
+import itertools
+import queue
+import time
+import uuid
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+from urllib.parse import unquote
+
+from paho.mqtt import client as paho
+from paho.mqtt.enums import CallbackAPIVersion
+from paho.mqtt.packettypes import PacketTypes
+from paho.mqtt.properties import Properties
+from paho.mqtt.subscribeoptions import SubscribeOptions
+
+from extractors.clients.brokers import address_of, connection_error
+from extractors.errors import AccessDenied, ExtractionError, InvalidConfig, RequestRejected, SourceUnavailable, shown
+from extractors.runtime.run import Run
+from extractors.runtime.streaming.background import Inbox
+from extractors.runtime.streaming.consumer import Consumer, Message, header_values
+from extractors.sources.mqtt.settings import MqttSettings
+
+_ANSWER_SECONDS = 30
+_LARGEST_WINDOW = 65_000
+_UNUSED_FILTER = "extractors/none"
+_REFUSALS: dict[int, type[ExtractionError]] = {
+    **dict.fromkeys([134, 135, 138, 140], AccessDenied),
+    **dict.fromkeys([132, 133], InvalidConfig),
+    **dict.fromkeys([136, 137, 151, 159], SourceUnavailable),
+}
+_TAKEN_OVER = 142
+
+
+class MqttConsumer(Consumer):
+    """Each connection has a client of its own, because a packet id means nothing on the next."""
+
+    has_window = True
+
+    def __init__(self, settings: MqttSettings, run: Run) -> None:
+        self._settings, self._run = settings, run
+        self._address = address_of(settings.url, ("mqtt", "mqtts"), run)
+        self._host = self._address.hostname or ""
+        self._port = self._address.port or (8883 if self._address.scheme == "mqtts" else 1883)
+        self._broker = f"the MQTT broker at {self._host}:{self._port}"
+        self._is_v5 = settings.protocol_version == "5"
+        self._client: paho.Client | None = None
+        self._inbox = Inbox()
+        self._answers: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._numbers = itertools.count()
+        self._packet_ids: dict[int, int] = {}
+        self._was_open = self._is_subscribed = False
+
+    def open(self) -> None:
+        self.close()
+        self._packet_ids, self._answers, self._is_subscribed = {}, queue.SimpleQueue(), False
+        # What has arrived at QoS 0 would not come again.
+        unrepeated = [message for message in self._inbox.rest() if message.receipt is None]
+        self._inbox = Inbox()
+        self._inbox.put(unrepeated)
+        client = self._client = self._connected()
+        flags, reason = self._answer()
+        if reason.is_failure:
+            raise _REFUSALS.get(reason.value, RequestRejected)(
+                f"The connection to {self._broker} was refused: {reason}. Check MQTT_USERNAME, MQTT_PASSWORD, "
+                "CLIENT_ID and protocol_version."
+            )
+        if self._was_open and not flags.session_present:
+            self._run.counts["gaps"] += 1
+            self._run.note(f"Gap: {self._broker} has lost the session, and with it any message that was waiting.")
+        # Retained messages come once, rather than in every run.
+        options = SubscribeOptions(qos=1, retainHandling=SubscribeOptions.RETAIN_SEND_IF_NEW_SUB) if self._is_v5 else 1
+        client.subscribe([(topic, options) for topic in self._settings.topics])  # type: ignore[arg-type]
+        for topic, granted in zip(self._settings.topics, self._answer(), strict=True):
+            if granted.is_failure:
+                raise AccessDenied(f"The subscription to {shown(topic)} at {self._broker} was refused: {granted}.")
+        self._was_open = self._is_subscribed = True
+
+    def describe(self) -> str:
+        return f"{self._broker} accepts the subscriptions."
+
+    def receive(self, most: int, seconds: float) -> Sequence[Message]:
+        if self._client is None:
+            self.open()
+        return self._inbox.take(most, seconds)
+
+    def acknowledge(self, receipts: Sequence[int]) -> None:
+        packet_ids = [self._packet_ids.pop(receipt) for receipt in receipts if receipt in self._packet_ids]
+        sent = 0
+        if self._client and self._client.is_connected():
+            sent = sum(self._client.ack(packet_id, 1) == paho.MQTT_ERR_SUCCESS for packet_id in packet_ids)
+        if sent < len(receipts):
+            self._run.counts["messages that come again after a lost connection"] += len(receipts) - sent
+
+    def release(self, receipts: Sequence[int]) -> None:
+        self.close()  # MQTT sends a message again only on a new connection
+
+    def close(self) -> None:
+        client, self._client = self._client, None
+        if client is None:
+            return
+        self._inbox.end(SourceUnavailable(f"The connection to {self._broker} is closed."))
+        if client.is_connected() and self._is_subscribed:
+            # Closing over unread bytes resets the connection, and the broker could miss the last acknowledgments.
+            client.unsubscribe(_UNUSED_FILTER)
+            with suppress(ExtractionError):
+                self._answer()
+        client.disconnect()
+        client.loop_stop()
+
+    def _connected(self) -> paho.Client:
+        settings, lasting = self._settings, self._run.acknowledges  # a check or a preview leaves the session alone
+        client = paho.Client(
+            CallbackAPIVersion.VERSION2,
+            settings.lasting_id if lasting else f"extractors{uuid.uuid4().hex[:13]}",
+            clean_session=None if self._is_v5 else not lasting,
+            protocol=paho.MQTTv5 if self._is_v5 else paho.MQTTv311,
+            reconnect_on_failure=False,
+            manual_ack=True,
+        )
+        if user := settings.mqtt_username or unquote(self._address.username or ""):
+            given = settings.mqtt_password and settings.mqtt_password.get_secret_value()
+            client.username_pw_set(user, given or unquote(self._address.password or "") or None)
+        if self._address.scheme == "mqtts":
+            client.tls_set_context(settings.tls_context(self._run))
+        client.on_connect = lambda _client, _data, flags, reason, _properties: self._answers.put((flags, reason))
+        client.on_subscribe = client.on_unsubscribe = lambda *answer: self._answers.put(answer[3])
+        client.on_message, client.on_disconnect = self._on_message, self._on_disconnect
+        session: dict[str, Any] = {}
+        if self._is_v5:
+            properties = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
+            properties.SessionExpiryInterval = settings.session_expiry_seconds if lasting else 0
+            properties.ReceiveMaximum = _LARGEST_WINDOW
+            session = {"clean_start": not lasting, "properties": properties}
+        try:
+            client.connect(self._host, self._port, settings.keepalive, **session)
+        except OSError as error:
+            raise connection_error(error, self._broker) from error
+        client.loop_start()
+        return client
+
+    def _answer(self) -> Any:
+        try:
+            answer = self._answers.get(timeout=_ANSWER_SECONDS)
+        except queue.Empty:
+            raise SourceUnavailable(f"There is no answer from {self._broker}.") from None
+        if isinstance(answer, ExtractionError):
+            raise answer
+        return answer
+
+    def _on_message(self, _client: paho.Client, _data: Any, packet: paho.MQTTMessage) -> None:
+        receipt = None
+        if packet.qos:
+            self._packet_ids[receipt := next(self._numbers)] = packet.mid
+        else:
+            self._run.note("Some messages were published at QoS 0, which a broker neither keeps nor sends again.")
+        metadata: dict[str, Any] = {"_topic": packet.topic}
+        if packet.retain:
+            metadata["_retained"] = True
+        if pairs := getattr(packet.properties, "UserProperty", None):
+            metadata["_headers"] = header_values(pairs)
+        # Before the subscription is answered nobody takes from the inbox, and the answer comes after the backlog.
+        self._inbox.put([Message(bytes(packet.payload), receipt, time.time_ns(), metadata)], waits=self._is_subscribed)
+
+    def _on_disconnect(self, _client: paho.Client, _data: Any, _flags: Any, reason: Any, _properties: Any) -> None:
+        error: ExtractionError = SourceUnavailable(f"Lost the connection to {self._broker}: {reason}.")
+        if reason.value == _TAKEN_OVER:
+            error = RequestRejected("Another client has connected with this CLIENT_ID. Give each job its own.")
+        self._inbox.end(error)
+        self._answers.put(error)

@@ -1,0 +1,18 @@
+"""The settings of `rabbitmq`."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from extractors.clients.brokers import TlsSettings
+from extractors.runtime.streaming import StreamSettings
+
+
+class RabbitSettings(StreamSettings, TlsSettings):
+    url: str
+    queue: Annotated[str, Field(max_length=255)]
+    exchange: str | None = None
+    """If set, the queue is bound to it by `routing_key`."""
+    routing_key: str = ""
+    prefetch_count: Annotated[int, Field(ge=0, le=65_535)] = 1000
+    """How far the broker may send ahead of the reader. 0 stands for the most."""

@@ -1,0 +1,104 @@
+"""Listening to an event stream."""
+
+import re
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+
+from extractors.clients.http import Client, Request, TryAgain, parse_url, shown_url
+from extractors.errors import MalformedInput, SourceUnavailable, shown
+from extractors.runtime.run import Run
+from extractors.runtime.streaming.background import Inbox
+from extractors.runtime.streaming.consumer import Consumer, Message, StreamEnded
+from extractors.sources.sse.events import EventParser
+from extractors.sources.sse.settings import SseSettings
+
+_STATE_KEY = "last_event_id"
+_UNSENDABLE = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]")
+
+
+class SseConsumer(Consumer):
+    """Acknowledging an event saves its id, as the place from which the next run resumes."""
+
+    def __init__(self, settings: SseSettings, run: Run) -> None:
+        self._settings, self._run = settings, run
+        self._url = parse_url(settings.url)
+        self._where = shown_url(self._url)
+        self._client = Client(settings, run, self._url)
+        self._wanted = {name.encode() for name in settings.event_filter}
+        first_id = run.state.values.get(_STATE_KEY, settings.last_event_id or "")
+        self._last_id = first_id.encode(errors="surrogateescape")
+        self._inbox = Inbox()
+        self._reader: threading.Thread | None = None
+        self.replays = bool(self._last_id)
+        self._count = self._first_held = 0
+        self._held: dict[int, bytes] = {}
+        self._settled: set[int] = set()
+
+    def open(self) -> None:
+        if self._reader and not self._inbox.is_spent:  # it was the saving of the state that failed
+            return
+        headers = {"Accept": "text/event-stream", "Cache-Control": "no-cache"}
+        if self._last_id and not _UNSENDABLE.search(self._last_id):
+            headers["Last-Event-ID"] = self._last_id.decode(errors="surrogateescape")
+        request, inbox = Request(self._url, headers=headers), Inbox()
+        with ExitStack() as connection:
+            response, blocks = connection.enter_context(self._client.listen(request, self._settings.silence_seconds))
+            kind = response.headers.get("content-type", "").partition(";")[0].strip().lower()
+            if response.status_code == 204:
+                inbox.end(StreamEnded(f"{self._where} has no more events.", for_good=True))
+            elif kind != "text/event-stream":
+                raise MalformedInput(f"{self._where} answers with {shown(kind)}, not text/event-stream. Check URL.")
+            else:
+                self._reader = inbox.fill_from(self._arrivals(blocks, connection.pop_all()))
+        self._inbox = inbox
+
+    def describe(self) -> str:
+        return f"{self._where} answers with an event stream."
+
+    def receive(self, most: int, seconds: float) -> Sequence[Message]:
+        return self._inbox.take(most, seconds)
+
+    def acknowledge(self, receipts: Sequence[int]) -> None:
+        # Only up to the first event that is still held, so that resuming skips none.
+        self._settled.update(receipts)
+        while self._first_held in self._settled:
+            self._settled.remove(self._first_held)
+            self._run.state.values[_STATE_KEY] = self._held.pop(self._first_held).decode(errors="surrogateescape")
+            self._first_held += 1
+        self._run.state.save()
+
+    def close(self) -> None:
+        self._inbox.end(StreamEnded("The run has ended."))
+        self._client.close()
+        if self._reader:
+            self._reader.join()
+
+    def _arrivals(self, blocks: Iterator[bytes], connection: ExitStack) -> Iterator[list[Message]]:
+        parser = EventParser(self._last_id)
+        remembers = self._run.state.is_kept and self._run.acknowledges
+        with connection:
+            try:
+                for block in blocks:
+                    events, now = parser.feed(block), time.time_ns()
+                    self._last_id, self.replays = parser.last_id, bool(parser.last_id)
+                    if parser.retry_milliseconds is not None:
+                        self.reconnect_delay = parser.retry_milliseconds / 1000
+                    messages = []
+                    for kind, data, event_id in events:
+                        if self._wanted and kind not in self._wanted:
+                            continue
+                        metadata = {"_event_type": kind.decode(errors="replace")}
+                        if event_id:
+                            metadata["_event_id"] = event_id.decode(errors="replace")
+                        messages.append(Message(data, self._receipt(event_id) if remembers else None, now, metadata))
+                    yield messages
+            except TryAgain as fault:
+                raise SourceUnavailable(f"Lost the connection to {self._where}: {fault}.") from None
+        raise StreamEnded(f"{self._where} ended the stream.")
+
+    def _receipt(self, event_id: bytes) -> int:
+        self._held[self._count] = event_id
+        self._count += 1
+        return self._count - 1

@@ -1,0 +1,35 @@
+"""The settings of `websocket`."""
+
+import json
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, SecretStr
+
+from extractors.clients.brokers import TlsSettings
+from extractors.model import Names, Pairs
+from extractors.runtime.settings import Seconds
+from extractors.runtime.streaming import StreamSettings
+
+
+def _texts(value: Any) -> Any:
+    """Text is sent as it is, and anything else as JSON."""
+    if isinstance(value, str) and value.lstrip().startswith("["):
+        value = json.loads(value)
+    items = value if isinstance(value, list | tuple) else [value]
+    return [item if isinstance(item, str) else json.dumps(item) for item in items]
+
+
+class WebSocketSettings(StreamSettings, TlsSettings):
+    url: str
+    token: SecretStr | None = None
+    headers: Pairs = Field(default_factory=dict, repr=False)
+    subprotocols: Names = ()
+    subscribe_messages: Annotated[tuple[str, ...], BeforeValidator(_texts)] = Field(default=(), repr=False)
+    ping_interval: Annotated[float, Field(ge=0, le=86_400)] = 20
+    """0 sends no pings."""
+    ping_timeout: Seconds = 20
+    connect_timeout: Seconds = 10
+    auth_ack: str | None = None
+    """After the first subscribe message, the others wait for a message that holds this text."""
+    auth_fail: str | None = None
+    auth_ack_timeout: Seconds = 10
