@@ -7,7 +7,8 @@ from extractors.runtime.network import allowed_addresses, is_link_local, refuse_
 
 REFUSED = """
 169.254.169.254 169.254.0.1 169.254.170.2 169.254.169.254. 2852039166 0xA9FEA9FE 0251.0376.0251.0376 169.254.43518
-0xa9.0xfe.0xa9.0xfe １６９。２５４。１。１ fe80::1 [FE80::1%eth0] febf::1 ::ffff:169.254.169.254 [::ffff:a9fe:a9fe] ::169.254.1.1
+0xa9.0xfe.0xa9.0xfe １６９。２５４。１。１
+fe80::1 [FE80::1%eth0] febf::1 ::ffff:169.254.169.254 [::ffff:a9fe:a9fe] ::169.254.1.1
 64:ff9b::a9fe:a9fe 2002:a9fe:a9fe::1 fd00:ec2::254 fd00:ec2::23 fd20:ce::254 100.100.100.200 168.63.129.16 192.0.0.192
 metadata.google.internal METADATA.google.internal. metadata
 """

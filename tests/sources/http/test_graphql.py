@@ -61,7 +61,7 @@ def test_a_next_page_with_no_paging_set_suggests_relay(ask, server):
 def test_a_relay_query_that_cannot_page_is_refused(ask, server):
     with pytest.raises(InvalidConfig, match=r"declares no variable \$after"):
         ask(server.route("/gql", connection()), query="{ runs { nodes { id } } }", pagination="relay")
-    with pytest.raises(InvalidConfig, match="pageInfo { hasNextPage endCursor }"):
+    with pytest.raises(InvalidConfig, match=r"pageInfo \{ hasNextPage endCursor \}"):
         ask(server.route("/gql", {"data": {"runs": {"nodes": DATA}}}), pagination="relay")
 
 
@@ -122,7 +122,7 @@ def test_errors_fail_the_run_on_any_page(ask, server, answer, error, message):
 
 @pytest.mark.parametrize("path", [None, "stand.runs"])
 def test_a_null_parent_is_not_an_empty_result(ask, server, path):
-    with pytest.raises(SourceNotFound, match="null at 'data.stand'"):
+    with pytest.raises(SourceNotFound, match=r"null at 'data\.stand'"):
         ask(server.route("/gql", {"data": {"stand": None}}), data_path=path, pagination="relay")
 
 

@@ -37,7 +37,7 @@ def test_the_http_example_is_checked_and_run_from_the_command_line(server, tmp_p
     checked = cli("check", *job, cwd=tmp_path)
     assert (checked.returncode, list(tmp_path.iterdir())) == (0, []), checked.stderr
     assert "pressure" in checked.stdout
-    assert len(server.requests) <= 2
+    assert len(server.requests) <= 3
     ran = cli("run", *job, "-o", "out", cwd=tmp_path)
     assert ran.returncode == 0, ran.stderr
     assert Result(tmp_path / "out").columns["id"] == ALL

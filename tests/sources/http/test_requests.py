@@ -163,7 +163,7 @@ def test_unclear_records_are_an_error_that_names_the_setting(fetch, server, pagi
     url = server.route("/r", {"pumps": rows(1), "valves": rows(1)})
     with pytest.raises(AmbiguousInput, match="RECORDS_PATH"):
         fetch(url, pagination=paging)
-    with pytest.raises(InvalidConfig, match="nothing at RECORDS_PATH 'pump'.*Did you mean 'pumps'"):
+    with pytest.raises(InvalidConfig, match=r"nothing at RECORDS_PATH 'pump'.*Did you mean 'pumps'"):
         fetch(url, pagination=paging, records_path="pump")
     assert fetch(url, pagination=paging, records_path="fans", allow_missing_records=True).table.num_rows == 0
 
