@@ -16,6 +16,10 @@ class Model(BaseModel):
     """Other names of this model's keys, best first. A dotted name, such as `database.url`, reaches into a mapping."""
 
 
+class Numeral(str):
+    """A number in a job file that a float would change, such as `1.10`. It is text until something wants a number."""
+
+
 @dataclass(frozen=True)
 class Shared:
     """Marks a field of a settings group that `@common` declares as a parameter of every source with that group."""

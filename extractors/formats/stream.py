@@ -37,8 +37,8 @@ class Stream:
     @property
     def suffix(self) -> str:
         """In lower case, with no dot, and under any suffixes of compression."""
-        suffixes = [suffix[1:] for suffix in PurePosixPath(self.name.lower()).suffixes]
-        return next((suffix for suffix in reversed(suffixes) if suffix not in COMPRESSED_SUFFIXES), "")
+        words = self.name.rpartition("/")[2].lower().lstrip(".").split(".")[1:]
+        return next((word for word in reversed(words) if word not in COMPRESSED_SUFFIXES), "")
 
     def peek(self, size: int) -> bytes:
         """The next `size` bytes, or all that are left, without consuming them."""

@@ -173,9 +173,8 @@ class Job(Generic[S]):
             _stage_rejects(outcome, folder, kept=single_format is None)
             if was_cut := outcome.was_cut:
                 break
-        self._require_named_columns()
+        self.require_a_result(last_table)
         if not summary.rows:
-            self._require_emptiness_is_normal(last_table)
             if empty is None:
                 path = folder.reserve()
                 self.write(Table(self.source.id, [], overrides={"timestamp_column": "@now"}), path, file_format)
@@ -196,7 +195,11 @@ class Job(Generic[S]):
             return None
         return Cursor(column, state.cursor, window, Decimal(lookback), settings.timezone, remembering=state.is_kept)
 
-    def _require_emptiness_is_normal(self, table: Table | None) -> None:
+    def require_a_result(self, table: Table | None) -> None:
+        """Called after the last table, to fail a run that read nothing or whose settings name unknown columns."""
+        self._require_named_columns()
+        if self.summary.rows:
+            return
         if self.summary.rejects:
             raise MalformedInput(
                 f"None of the {self.summary.rejects:,} records could be read. {self.summary.first_rejects[0]}."

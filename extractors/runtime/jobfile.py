@@ -10,6 +10,7 @@ import yaml
 
 from extractors import limits
 from extractors.errors import InvalidConfig, LimitExceeded, shown
+from extractors.model import Numeral
 from extractors.runtime.redaction import add_secret
 
 _VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_][A-Za-z0-9_]*)(?::-([^}]*))?\}")
@@ -36,10 +37,15 @@ for _tag, _pattern in {
     "bool": "true|True|TRUE|false|False|FALSE",
     "null": "~|null|Null|NULL|",
     "int": "-?(?:0|[1-9][0-9]*)",
-    "float": r"-?(?:0|[1-9][0-9]{0,7})\.(?:0|[0-9]{0,6}[1-9])",
+    "float": r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?",
     "merge": "<<",
 }.items():
     _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"(?:{_pattern})$"), None)
+_Loader.add_constructor("tag:yaml.org,2002:float", lambda _, node: _fraction(node.value))
+
+
+def _fraction(text: str) -> float | Numeral:
+    return float(text) if repr(float(text)) == text else Numeral(text)
 
 
 def read_job_file(path: Path) -> Any:
@@ -56,7 +62,7 @@ def read_job_file(path: Path) -> Any:
 def parse_document(data: bytes | str, what: str, is_json: bool = False) -> Any:
     """Errors give the place but never the text, which may hold a secret."""
     try:
-        document = json.loads(data) if is_json else yaml.load(data, Loader=_Loader)
+        document = json.loads(data, parse_float=_fraction) if is_json else yaml.load(data, Loader=_Loader)
     except json.JSONDecodeError as error:
         problem = f"line {error.lineno}: {error.msg}"
     except yaml.MarkedYAMLError as error:
@@ -85,11 +91,15 @@ def fill(value: Any, variables: Mapping[str, str], hosted: bool) -> Any:
         add_secret(variables.get(name))
         return variables.get(name) or default or ""
 
-    if isinstance(value, str):
+    if isinstance(value, str) and "${" in value:
         return _VARIABLE.sub(filled, value)
     if isinstance(value, Mapping):
         return {key: fill(item, variables, hosted) for key, item in value.items()}
     return [fill(item, variables, hosted) for item in value] if isinstance(value, list) else value
+
+
+def variable_names(text: str) -> list[str]:
+    return [name for escape, name, _ in _VARIABLE.findall(text) if not escape]
 
 
 def _check_size(document: Any, what: str) -> None:

@@ -71,6 +71,8 @@ class Batch:
     """A row's position in the source, such as `run.csv line 7`, and its raw text if known. It must pickle."""
     extras: dict[str, Column] = field(default_factory=dict)
     """Columns about the rows, such as a topic or a file name. They are never guessed to be the time."""
+    layout: str | None = None
+    """For previews: how the reader took the file, such as `delimiter ';', header on line 5`."""
     live: bool = False
     """As `Table.live`, for formats such as plain text that never hold a time column."""
     fallback_time: pa.Array | None = None

@@ -70,6 +70,7 @@ class Outcome:
     was_cut: bool = False
     """More rows were to be had than `row_limit`."""
     counts: Counter[str] = field(default_factory=Counter)
+    source_layout: str | None = None
     source_names: set[str] = field(default_factory=set)
     carried_times: Entries | None = None
 
@@ -281,6 +282,7 @@ def _until_failure_past_limit(results: Iterator[Shaped], outcome: Outcome, limit
 def _count(outcome: Outcome, shaped: Shaped, times: Ints) -> None:
     outcome.rows += len(times)
     outcome.counts += shaped.counts
+    outcome.source_layout = outcome.source_layout or shaped.layout
     outcome.source_names.update(shaped.names)
     if len(times):
         low, high = outcome.time_range or (int(times[0]), int(times[0]))

@@ -52,6 +52,7 @@ class Shaped:
     names: list[str]
     units: Mapping[str, str]
     counts: Counter[str]
+    layout: str | None
 
 
 class Shaper:
@@ -122,7 +123,7 @@ class Shaper:
             else:
                 typed[name] = types.convert(column, readings[name], target)
         rejects = sorted(rows.rejects, key=lambda reject: reject.row)
-        found = rows.source_rows, rejects, list(everything), rows.batch.units, rows.batch.counts
+        found = rows.source_rows, rejects, list(everything), rows.batch.units, rows.batch.counts, rows.batch.layout
         return Shaped(chunk, typed, split_off, knowledge, rows.stamps, values, keys, *found)
 
     def _is_output(self, name: str) -> bool:

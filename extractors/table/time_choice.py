@@ -50,7 +50,9 @@ class TimeReading:
     def __str__(self) -> str:
         if not self.columns:
             return "SAMPLE_RATE" if self.kind == "rate" else "the time of arrival"
-        return f"{listed(self.columns)} as {self.format or self.kind}"
+        return (
+            f"{listed(self.columns)} as {self.format or ('times of day' if self.kind == 'clock' else 'date and time')}"
+        )
 
 
 def is_time_name(name: str) -> bool:

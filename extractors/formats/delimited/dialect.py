@@ -72,6 +72,14 @@ class Layout:
     is_table: bool
     """Convincing even in a file that may be plain text."""
 
+    def __str__(self) -> str:
+        delimiters = {" ": "aligned columns", "\t": "tab-separated", _NO_DELIMITER: "one column"}
+        header = (
+            "no header" if self.heading.header is None else "a header" + " and a units row" * bool(self.heading.units)
+        )
+        delimiter = delimiters.get(self.dialect.delimiter, f"separated by {self.dialect.delimiter!r}")
+        return f"{delimiter}, {header}, data from line {self.data_line}"
+
 
 def alike_digits(line: bytes) -> bytes:
     return re.sub(rb"[0-9]+", b"0", line.removeprefix(b"\xef\xbb\xbf").strip())

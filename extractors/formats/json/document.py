@@ -44,7 +44,8 @@ class Walker:
         self._line, self._line_at = 1, 0
         self._kept_from: int | None = None
         self._keys: list[str] = []
-        self._lists: list[str] = []
+        self.lists: list[str] = []
+        """The paths at which records were found."""
         self._has_empty_list = False
         self.left_out = 0
         """Values of the document that lie outside the records."""
@@ -52,10 +53,10 @@ class Walker:
     def blocks(self) -> Iterator[Block]:
         steps, documents = split_path(self._path or ""), 0
         while first := self._next_byte():
-            self._keys, self._lists = [], []
+            self._keys, self.lists = [], []
             if steps:
                 yield from self._search(steps, "", 0)
-                if not self._lists:
+                if not self.lists:
                     near = suggestion(".".join(steps), self._keys)
                     known = f"; it has {listed(self._keys)}" if self._keys else ""
                     raise InvalidConfig(
@@ -99,12 +100,12 @@ class Walker:
             raise too_deep(self._stream.name)
         first = self._next_byte()
         if steps == [] or (steps is None and first == b"[" and self._byte_after_bracket() == b"{"):
-            if self._lists and steps is None:
+            if self.lists and steps is None:
                 raise AmbiguousInput(
-                    f"{self._stream.name} has several lists of records, among them {listed([*self._lists, path])}. Set "
+                    f"{self._stream.name} has several lists of records, among them {listed([*self.lists, path])}. Set "
                     "RECORDS_PATH to one of them, or to '.' to read the whole document as one record."
                 )
-            self._lists.append(path)
+            self.lists.append(path)
             self._kept_from = None
             if first == b"[":
                 yield from self._items()

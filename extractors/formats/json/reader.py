@@ -26,6 +26,7 @@ def read(stream: Stream, records_path: str | None, is_lines: bool) -> Iterator[C
     first_line = sample.partition(b"\n")[0].rstrip()
     is_document = sample[:1] == b"[" or first_line == b"{" or split_path(records_path or "")
     if not is_document and (is_lines or _OBJECT_LINES.search(sample)):
+        yield Batch({}, 0, layout="JSON Lines")
         first_byte = OPEN_OBJECT if b"{" in sample or not sample else sample[0]
         yield from (partial(parse, block, False, first_byte) for block in line_blocks(stream, size=size))
         return
@@ -36,7 +37,8 @@ def read(stream: Stream, records_path: str | None, is_lines: bool) -> Iterator[C
             yield partial(parse, block, True, first_byte)
     except CutShort as cut:
         yield Batch({}, 0, rejects=[cut.rest])
-    yield Batch({}, 0, counts=+Counter({"values outside the records left out": walker.left_out}))
+    counts = +Counter({"values outside the records left out": walker.left_out})
+    yield Batch({}, 0, counts=counts, layout="JSON" + "".join(f", records at {path}" for path in walker.lists[:1]))
 
 
 def _chunk_size(sample: bytes) -> int:

@@ -1,0 +1,1 @@
+"""Running the shards of a job on a Dask cluster."""
