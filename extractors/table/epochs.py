@@ -10,6 +10,7 @@ from extractors.table import arrays, numbers
 from extractors.table.arrays import Ints, Mask
 from extractors.table.batch import Column, Written
 from extractors.table.datetimes import DAY, SECOND
+from extractors.table.float_times import scale_floats
 from extractors.table.shapes import by_shape, number_at
 from extractors.table.text import as_text
 
@@ -45,6 +46,13 @@ def scale_numbers(column: Column, scale: int) -> tuple[Ints, Mask]:
     if not isinstance(column, Written) and pa.types.is_signed_integer(column.type):
         values = arrays.to_numpy(column.cast(pa.int64()))
         return values * scale, arrays.validity(column) & (values <= _LIMIT // scale) & (values >= -(_LIMIT // scale))
+    if not isinstance(column, Written) and column.type in (pa.float32(), pa.float64()):
+        counted, valid = scale_floats(arrays.to_numpy(column, f"f{column.type.byte_width}"), scale)
+        return counted, valid & arrays.validity(column)
+    if not isinstance(column, Written) and pa.types.is_unsigned_integer(column.type):
+        signed = column.cast(pa.int64(), safe=False)
+        counted, valid = scale_numbers(signed, scale)
+        return counted, valid & (arrays.to_numpy(signed) >= 0)
     text = as_text(column)
     data = arrays.text_bytes(text)[1]
     if len(data) and data.min() >= ord("0") and data.max() <= ord("9"):

@@ -1,0 +1,145 @@
+"""Vector's ASC text logs."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from datetime import UTC, datetime
+from functools import partial
+
+import numpy as np
+
+from extractors.clients.recordings.can.frames import (
+    ERROR,
+    EXTENDED,
+    FD,
+    ID_MASK,
+    REMOTE,
+    SENT,
+    Frames,
+    Log,
+    flags_of,
+    in_order,
+)
+from extractors.clients.recordings.can.words import Lines, Words
+from extractors.clients.recordings.recording import Recording
+from extractors.errors import MalformedInput
+from extractors.formats.blocks import Block, line_blocks
+from extractors.parallel import ordered_map
+from extractors.table.arrays import Ints, Mask
+from extractors.table.datetimes import SECOND
+
+_HEADER_BYTES = 1 << 16
+_DATE = r"[ \t]+\S+ +(\S+) +(\d+) +(\d+):(\d+):(\d+)(?:\.(\d{1,9}))? *([ap]m)? +(\d{4})"
+_HEADER_DATE = re.compile(rf"(?im)^\s*date{_DATE}")
+_MEASUREMENT_START = re.compile(rf"(?im)^\s*begin +triggerblock{_DATE}\s+0\.0+ +start ")
+_BASE = re.compile(r"(?im)^\s*base +(hex|dec)(?: +timestamps +(relative))?")
+_MONTHS = ["jan", "feb", "mar|m.{1,2}r|mrz", "apr", "ma[yi]", "jun", "jul", "aug", "sep", "o[ck]t", "nov", "de[cz]"]
+_FD_FLAG, _REMOTE_FLAG = 0x1000, 0x10
+
+
+def read(recording: Recording) -> Log:
+    header = recording.stream.peek(_HEADER_BYTES).decode("latin-1")
+    stated = _BASE.search(header)
+    base = 10 if stated and stated[1].lower() == "dec" else 16
+    # Some writers date the header when they open the file, and the measurement by its trigger block.
+    start = _wall_clock(_MEASUREMENT_START.search(header) or _HEADER_DATE.search(header))
+    frames = _frames(recording, base, is_relative=bool(stated and stated[2]))
+    return Log(frames, lambda _: recording.origin(start, local=True))
+
+
+def _wall_clock(found: re.Match[str] | None) -> int | None:
+    if found:
+        name, day, hour, minute, second, fraction, half, year = found.groups("")
+        month = next((n for n, pattern in enumerate(_MONTHS, 1) if re.match(pattern, name, re.IGNORECASE)), 0)
+        hours = int(hour) % 12 + 12 * (half.lower() == "pm") if half and int(hour) <= 12 else int(hour)
+        with suppress(ValueError):
+            wall = datetime(int(year), month, int(day), hours, int(minute), int(second), tzinfo=UTC)
+            return int(wall.timestamp()) * SECOND + int(fraction.ljust(9, "0"))
+    return None
+
+
+def _frames(recording: Recording, base: int, is_relative: bool) -> Iterator[Frames]:
+    elapsed = measurements = 0
+    for frames, span, starts in ordered_map(partial(_parse, base, is_relative), line_blocks(recording.stream)):
+        if (measurements := measurements + starts) > 1:
+            raise MalformedInput(f"{recording.name} holds several measurements end to end. Split it into one each.")
+        yield replace(frames, times=frames.times + elapsed)
+        elapsed += span
+
+
+def _parse(base: int, is_relative: bool, block: Block) -> tuple[Frames, int, int]:
+    """The frames, how far relative times have moved on, and how many measurements start."""
+    lines = Lines.of(block)
+    first = lines.word(0)
+    times, timed = first.decimal(9)
+    if is_relative:  # each counts from the event before it, frame or not
+        times = np.cumsum(times * timed)
+    second, third = lines.word(1), lines.word(2)
+    is_fd = second.reads("canfd")
+    is_classic = second.number(10, 3)[1] & (lines.word(3).reads("rx", "tx") | third.reads("errorframe"))
+    is_fd &= ~lines.word(3).reads("txrq")
+    parts, bad = [], np.zeros(len(times), np.bool_)
+    forms: list[tuple[Mask, Callable[[Lines, Ints, int], tuple[Frames, Mask]]]] = [(is_classic, _classic), (is_fd, _fd)]
+    for rows, parse in forms:
+        if not parts or rows.any():
+            frames, valid = parse(lines.only(rows), times[rows], base)
+            valid &= timed[rows]
+            parts.append((np.flatnonzero(rows)[valid], frames.take(valid)))
+            bad[rows] = ~valid
+    others = timed & ~is_classic & ~is_fd
+    starts = others & second.reads("start") & third.reads("of", "der")
+    bad |= others & ~starts & lines.unfinished()
+    counts = Counter({"events that are not CAN frames": int(np.count_nonzero(others & ~starts & ~bad))})
+    frames = replace(in_order(parts), rejects=lines.rejects(bad, "it is not a whole CAN frame"), counts=+counts)
+    return frames, int(times[-1]) if is_relative and len(times) else 0, int(np.count_nonzero(starts))
+
+
+def _id(word: Words, base: int) -> tuple[Ints, Mask, Mask]:
+    """The number, whether it is extended, and whether it is an id at all."""
+    is_extended = word.letter("x", -1)
+    ids, valid = word.between(word.starts, word.ends - is_extended).number(base)
+    return ids & ID_MASK, is_extended, valid & (ids < 2**32)
+
+
+def _classic(lines: Lines, times: Ints, base: int) -> tuple[Frames, Mask]:
+    """`time channel id Rx d length bytes`. A name may stand for the id, which then ends the line as `ID = 100`."""
+    ids, is_extended, has_id = _id(lines.word(2), base)
+    if (restated := lines.word(lines.counts - 3).reads("id") & ~lines.unfinished()).any():
+        numbers, extended, valid = _id(lines.word(lines.counts - 1), 10)
+        restated &= valid
+        ids, has_id = np.where(restated, numbers, ids), has_id | restated
+        is_extended = np.where(restated, extended | (is_extended & (numbers > 0x7FF)), is_extended)
+    kind, is_error = lines.word(4), lines.word(2).reads("errorframe")
+    is_data, is_remote = kind.reads("d") & ~is_error, kind.reads("r") & ~is_error
+    codes, has_length = lines.word(5).number(base, 2)
+    lengths = np.minimum(codes, 8) * is_data
+    data, valid = lines.payload(6, lengths, base)
+    if base == 10:  # a cut can shorten the last number unseen
+        valid &= ~lines.unfinished() | (lines.counts > 6 + lengths)
+    marks = {EXTENDED: is_extended & ~is_error, REMOTE: is_remote, ERROR: is_error, SENT: lines.word(3).reads("tx")}
+    frames = Frames(times, lines.word(1).number()[0], ids * ~is_error, flags_of(marks), lengths, data)
+    return frames, is_error | (has_id & (is_remote | (is_data & has_length & valid)))
+
+
+def _fd(lines: Lines, times: Ints, base: int) -> tuple[Frames, Mask]:
+    """`time CANFD channel Rx id [name] brs esi code length bytes duration bits flags`, for classic frames too."""
+    buses, has_bus = lines.word(2).number(10, 3)
+    ids, is_extended, has_id = _id(lines.word(4), base)
+    is_error = lines.word(4).reads("errorframe")
+    payload = np.where(lines.word(5).reads("0", "1"), 9, 10)
+    lengths, has_length = lines.word(payload - 1).number(10, 2)
+    lengths *= has_length & ~is_error
+    data, valid = lines.payload(payload, lengths, base)
+    bits, has_bits = lines.word(payload + lengths + 2).number(16, 8)
+    valid &= ~lines.unfinished() | (lines.counts > payload + lengths + 3)
+    marks = {
+        EXTENDED: is_extended & ~is_error,
+        FD: ~has_bits | is_error | (bits & _FD_FLAG != 0),
+        REMOTE: has_bits & ~is_error & (bits & _REMOTE_FLAG != 0),
+        ERROR: is_error,
+        SENT: lines.word(3).reads("tx"),
+    }
+    frames = Frames(times, buses, ids * ~is_error, flags_of(marks), lengths, data)
+    return frames, has_bus & (is_error | (has_id & has_length & valid))

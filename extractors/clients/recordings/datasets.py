@@ -1,0 +1,120 @@
+"""Arrays of any shape and type as channels, and those as tables: for HDF5 and MAT."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from extractors import limits
+from extractors.clients.recordings.channels import Channel, Scope, group_by_time, time_rank, untimed_plans, vector_plan
+from extractors.clients.recordings.recording import Recording
+from extractors.clients.recordings.values import LABEL_SUFFIX, Values, labels, to_arrow
+from extractors.table.batch import Table
+
+Index = tuple[Any, ...]
+Reader = Callable[[int, int], Values]
+
+
+@dataclass(frozen=True)
+class Dataset:
+    path: Scope
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    reader: Callable[[int], Reader]
+    """For an axis, a function that gives the array from a start to a stop along it."""
+    units: Mapping[str, str] = field(default_factory=dict)
+    """By the name of a compound type's field, and under "" for the whole."""
+    whole: Callable[[int], int] | None = None
+    """In a cut file, how much is left along an axis."""
+    decode: Callable[[Values], pa.Array] = to_arrow
+
+
+def dataset_tables(recording: Recording, datasets: Sequence[Dataset], matlab: bool) -> Iterator[Table]:
+    lengths = {max(dataset.shape) for dataset in datasets if dataset.shape and _holds_time(recording, dataset)}
+    channels = [channel for dataset in datasets for channel in _channels(recording, dataset, lengths)]
+    timed, untimed = group_by_time(recording, channels, across_groups=True)
+    plans = [vector_plan(recording, clock, members, matlab) for clock, members in timed.items()]
+    return recording.tables(plans + untimed_plans(recording, untimed, bool(plans)))
+
+
+def _holds_time(recording: Recording, dataset: Dataset) -> bool:
+    paths = [dataset.path, *((*dataset.path, name) for name in dataset.dtype.names or ())]
+    named = any(time_rank(recording, path, dataset.units.get("", "")) is not None for path in paths)
+    return named and math.prod(dataset.shape) == max(dataset.shape) > 1
+
+
+def _channels(recording: Recording, dataset: Dataset, lengths: set[int]) -> Iterator[Channel]:
+    shape, name = dataset.shape, ".".join(dataset.path)
+    long_axes = [axis for axis, size in enumerate(shape) if size > 1]
+    if not shape or 0 in shape or len(long_axes) > 2:
+        problem = "it has more than two dimensions" if shape else "it is a single value"
+        recording.leave_out(name, "it is empty" if 0 in shape else problem)
+        return
+    matching = [axis for axis in long_axes if shape[axis] in lengths]
+    axis = matching[0] if matching else shape.index(max(shape))
+    width = math.prod(shape) // shape[axis]
+    if width * _count(dataset.dtype) > limits.COLUMNS:
+        recording.leave_out(name, f"it would make more than {limits.COLUMNS:,} columns")
+        return
+    read = partial(_rows, dataset.reader(axis), axis, width)
+    whole = dataset.whole(axis) if dataset.whole else shape[axis]
+    if whole < shape[axis]:
+        recording.run.note(f"{name!r} is whole in only {whole:,} of its {shape[axis]:,} rows.")
+    for column in range(width):
+        path = _numbered(dataset.path, [column] if width > 1 else [])
+        for leaf, steps, dtype in _leaves(path, dataset.dtype, ((slice(None), column),)):
+            unit = dataset.units.get(leaf[-1].partition("[")[0]) or dataset.units.get("", "")
+            words = (dtype.metadata or {}).get("enum")
+            if not _is_plain(dtype):
+                recording.leave_out(".".join(leaf), "a column cannot hold its type exactly")
+                continue
+            yield Channel(leaf, shape[axis], whole, read, partial(_picked, steps, dataset.decode), unit)
+            if words:
+                spell = partial(labels, words={number: word for word, number in words.items()})
+                label = (*leaf[:-1], leaf[-1] + LABEL_SUFFIX)
+                yield Channel(label, shape[axis], whole, read, partial(_picked, steps, spell))
+
+
+def _rows(read: Reader, axis: int, width: int, start: int, stop: int) -> Values:
+    return np.moveaxis(read(start, stop), axis, 0).reshape(stop - start, width)
+
+
+def _leaves(path: Scope, dtype: np.dtype[Any], steps: Index) -> Iterator[tuple[Scope, Index, np.dtype[Any]]]:
+    """The scalars within a type, each with the subscripts that lead to it."""
+    if dtype.names:
+        for name in dtype.names:
+            yield from _leaves((*path, name), dtype[name], (*steps, name))
+    elif dtype.subdtype:
+        for index in np.ndindex(dtype.shape):
+            yield from _leaves(_numbered(path, index), dtype.base, (*steps, (slice(None), *index)))
+    elif dtype.kind == "c":
+        for part in (np.real, np.imag):
+            yield (*path[:-1], f"{path[-1]}.{part.__name__}"), (*steps, part), np.finfo(dtype).dtype
+    else:
+        yield path, steps, dtype
+
+
+def _count(dtype: np.dtype[Any]) -> int:
+    if dtype.names:
+        return sum(_count(dtype[name]) for name in dtype.names)
+    return math.prod(dtype.shape) * _count(dtype.base) if dtype.subdtype else 1
+
+
+def _numbered(path: Scope, index: Sequence[int]) -> Scope:
+    return (*path[:-1], path[-1] + "".join(f"[{number}]" for number in index))
+
+
+def _is_plain(dtype: np.dtype[Any]) -> bool:
+    if dtype.kind == "O":  # text of any length, rather than a reference or a ragged array
+        return (dtype.metadata or {}).get("vlen") in (str, bytes)
+    return dtype.kind in "biuSUV" or (dtype.kind == "f" and dtype.itemsize <= 8)
+
+
+def _picked(steps: Index, decode: Callable[[Values], pa.Array], values: Values) -> pa.Array:
+    for step in steps:
+        values = step(values) if callable(step) else values[step]
+    return decode(values)

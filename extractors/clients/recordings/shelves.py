@@ -1,0 +1,73 @@
+"""Records that arrive mixed, sorted by key into scratch space, so that one pass over a log can feed many tables."""
+
+from collections.abc import Hashable, Iterator
+from typing import IO, Generic, TypeVar
+
+import numpy as np
+
+from extractors.clients.recordings.values import Values
+from extractors.limits import MIB
+from extractors.scratch import scratch_file, writing
+from extractors.table.arrays import Ints
+
+K = TypeVar("K", bound=Hashable)
+
+HELD_BYTES = 32 * MIB
+_ARRAY_OVERHEAD = 256
+
+
+class Shelves(Generic[K]):
+    """All keys share one file. The records of one key all have the same dtype."""
+
+    def __init__(self) -> None:
+        self._held: dict[K, list[Values]] = {}
+        self._stored: dict[K, list[tuple[int, int]]] = {}
+        self._dtypes: dict[K, np.dtype[np.void]] = {}
+        self._size = 0
+        self._file: IO[bytes] | None = None
+
+    def __contains__(self, key: K) -> bool:
+        return key in self._dtypes
+
+    def add(self, key: K, records: Values) -> None:
+        self._dtypes[key] = records.dtype
+        self._held.setdefault(key, []).append(records.view(np.uint8))
+        self._size += records.nbytes + _ARRAY_OVERHEAD
+        if self._size > HELD_BYTES:
+            self._store()
+
+    def read(self, key: K, rows: int) -> Iterator[Values]:
+        """A key's records in the order of their arrival, at most `rows` at a time."""
+        for data in self._pieces(key):
+            records = data.view(self._dtypes[key])
+            for start in range(0, len(records), rows):
+                yield records[start : start + rows]
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
+
+    def _pieces(self, key: K) -> Iterator[Values]:
+        for offset, size in self._stored.get(key, ()):
+            assert self._file
+            self._file.seek(offset)
+            yield np.frombuffer(self._file.read(size), np.uint8)
+        if key in self._held:
+            yield np.concatenate(self._held[key])
+
+    def _store(self) -> None:
+        file = self._file = self._file or scratch_file()
+        with writing("scratch space"):
+            for key, parts in self._held.items():
+                self._stored.setdefault(key, []).append((file.seek(0, 2), file.write(np.concatenate(parts).data)))
+            file.flush()
+        self._held, self._size = {}, 0
+
+
+def rows_by_key(keys: Values) -> Iterator[tuple[int, Ints]]:
+    """Each distinct key, with the rows that have it in rising order."""
+    order = np.argsort(keys, kind="stable")
+    ordered = keys[order]
+    starts = np.flatnonzero(ordered[1:] != ordered[:-1]) + 1
+    for rows in np.split(order, starts) if len(keys) else ():
+        yield int(keys[rows[0]]), rows

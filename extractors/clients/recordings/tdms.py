@@ -1,0 +1,201 @@
+"""TDMS files: each group's channels, gathered by waveform timing or by a time channel."""
+
+import bisect
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from nptdms import types
+from nptdms.base_segment import RawChannelDataChunk
+from nptdms.common import ObjectPath
+from nptdms.scaling import get_scaling
+
+from extractors.clients.recordings.channels import (
+    Channel,
+    group_by_time,
+    regular_plan,
+    time_rank,
+    untimed_plans,
+    vector_plan,
+)
+from extractors.clients.recordings.recording import INSTANT, Recording, instants, is_dated
+from extractors.clients.recordings.tdms_segments import Mapped, Stored, read_objects
+from extractors.clients.recordings.values import Values, decoded, to_arrow
+from extractors.table import arrays
+from extractors.table.arrays import Ints
+from extractors.table.batch import Table
+from extractors.table.datetimes import SECOND
+from extractors.table.timestamps import sample_times
+
+_SECONDS_FROM_1904 = 2_082_844_800
+_TIME_UNITS = {"": 1, "s": 1, "sec": 1, "second": 1, "seconds": 1, "ms": Fraction(1, 1000), "min": 60, "h": 3600}
+_TIME_UNITS |= dict.fromkeys(["us", "µs"], Fraction(1, 10**6))
+
+
+@dataclass(frozen=True)
+class _Stretch:
+    """Rows at one rate, from `first_row` to the next stretch."""
+
+    first_row: int
+    start: int
+    offset: int
+    rate: Fraction
+
+
+Waveform = tuple[_Stretch, ...]
+
+
+def read(recording: Recording) -> Iterator[Table]:
+    with recording.stream.seekable() as file:
+        objects = read_objects(recording, file)
+        waveforms = dict(_channels(recording, objects, Mapped(file)))
+        named = {(c.path[:-1], c.length) for c in waveforms if time_rank(recording, c.path) == 0}
+        loose = [c for c, waveform in waveforms.items() if not _is_dated(waveform) or (c.path[:-1], c.length) in named]
+        # Waveform properties outrank a time channel only if they hold a date: LabVIEW writes placeholders otherwise.
+        timed, untimed = group_by_time(recording, loose, across_groups=False)
+        placed = {*timed, *(channel for members in timed.values() for channel in members)}
+        regular: dict[tuple[Any, ...], list[Channel]] = {}
+        for channel, waveform in waveforms.items():
+            if (
+                waveform
+                and channel not in placed
+                and not (recording.settings.sample_rate and _is_placeholder(waveform))
+            ):
+                regular.setdefault((channel.path[0], waveform), []).append(channel)
+                placed.add(channel)
+        firsts = {clock: _first_instant(clock) for clock in timed if clock.head(0).type == INSTANT}
+        shift = partial(_shift, recording, [*firsts.values(), *(waveform[0].start for _, waveform in regular)])
+        plans = [
+            regular_plan(recording, members, partial(_times, waveform, shift(waveform[0].start)))
+            for (_, waveform), members in regular.items()
+        ]
+        for clock, members in timed.items():
+            if clock in firsts:
+                clock = replace(clock, decode=partial(_shifted, clock.decode, firsts[clock], shift(firsts[clock])))
+            plans.append(vector_plan(recording, clock, members))
+        plans += untimed_plans(recording, [channel for channel in untimed if channel not in placed], bool(plans))
+        yield from recording.tables(plans)
+
+
+def _channels(recording: Recording, objects: dict[str, Stored], mapped: Mapped) -> Iterator[tuple[Channel, Waveform]]:
+    for path_text, stored in objects.items():
+        path = ObjectPath.from_string(path_text)
+        if not path.is_channel:
+            continue
+        name, properties = f"{path.group}.{path.channel}", stored.properties
+        inherited = [objects.get(parent, Stored()).properties for parent in (path.group_path(), "/")]
+        scaling = get_scaling(properties, *inherited)
+        axis_unit = _TIME_UNITS.get(str(properties.get("wf_xunit_string", "")).strip().lower())
+        is_scaled = properties.get("NI_Scaling_Status") == "scaled" or not any(
+            key.endswith("]_Scale_Type") for key in properties
+        )
+        if not stored.rows:
+            recording.leave_out(name, "it has no samples")
+        elif stored.was_rescaled or (scaling is None and not (is_scaled and None in stored.lanes)):
+            recording.leave_out(name, "its scaling is of an unknown type, or changes within the file")
+        elif axis_unit is None:
+            recording.leave_out(name, "its axis is not time")
+        else:
+            unit = str(properties.get("unit_string") or properties.get("NI_UnitDescription") or "").strip()
+            read_rows = partial(_stored_rows, mapped, stored)
+            for suffix, decode in _decoders(stored.data_type, scaling).items():
+                place = (path.group, path.channel + suffix)
+                channel = Channel(place, stored.rows + stored.lost_rows, stored.rows, read_rows, decode, unit)
+                yield channel, _waveform(stored, Fraction(axis_unit))
+
+
+def _stored_rows(mapped: Mapped, stored: Stored, start: int, stop: int) -> Any:
+    if stored.data_type is types.String:
+        return mapped.text(stored.lanes[None], start, stop)
+    return {key: mapped.values(lane, start, stop) for key, lane in stored.lanes.items()}
+
+
+def _decoders(data_type: Any, scaling: Any) -> dict[str, Callable[[Any], pa.Array]]:
+    def numbers(lanes: dict[int | None, Values]) -> Any:
+        return scaling.scale(RawChannelDataChunk(lanes.get(None), lanes)) if scaling else lanes[None]
+
+    if data_type is types.String:
+        return {"": decoded}
+    if data_type is types.TimeStamp:
+        return {"": lambda lanes: _instants(lanes[None])}
+    if data_type.nptype is not None and np.dtype(data_type.nptype).kind == "c":
+        return {
+            ".real": lambda lanes: to_arrow(numbers(lanes).real),
+            ".imag": lambda lanes: to_arrow(numbers(lanes).imag),
+        }
+    return {"": lambda lanes: to_arrow(numbers(lanes))}
+
+
+def _instants(values: Values) -> pa.Array:
+    """Seconds since 1904 and 2^-64ths of one, to the nearest nanosecond. The product is taken in two halves."""
+    seconds, fraction = values["seconds"] - _SECONDS_FROM_1904, values["fraction"]
+    nanoseconds = ((fraction >> 32) * SECOND + ((fraction & 0xFFFFFFFF) * SECOND >> 32) + 2**31) >> 32
+    return instants(seconds * SECOND + nanoseconds.astype(np.int64), valid=np.abs(seconds) < 2**63 // SECOND)
+
+
+def _waveform(stored: Stored, unit: Fraction) -> Waveform:
+    """Empty for a channel with no usable timing."""
+    stretches: list[_Stretch] = []
+    earlier = None
+    for row, (start, offset, increment) in stored.timings:
+        if not isinstance(increment, int | float) or not 0 < increment < math.inf:
+            return ()
+        seconds, fraction = start if isinstance(start, tuple) else (0, 0)
+        instant = (seconds - _SECONDS_FROM_1904) * SECOND + ((fraction * SECOND + 2**63) >> 64)
+        elapsed = round(Fraction(str(offset or 0)) * unit * SECOND)
+        if earlier == (start, offset):  # only the rate has changed
+            last = stretches[-1]
+            elapsed = last.offset + round((row - last.first_row) * SECOND / last.rate)
+        stretches.append(_Stretch(row, instant, elapsed, 1 / (_intended(increment) * unit)))
+        earlier = start, offset
+    return tuple(stretches)
+
+
+def _intended(increment: float) -> Fraction:
+    """The simple fraction that a float stands for, such as 1/3000. The float's own error would add up to drift."""
+    exact = Fraction(increment)
+    candidates = (exact.limit_denominator(10**digits) for digits in range(19))
+    return next((simple for simple in candidates if abs(simple - exact) <= 2 * math.ulp(increment)), exact)
+
+
+def _is_dated(waveform: Waveform) -> bool:
+    return bool(waveform) and is_dated(waveform[0].start)
+
+
+def _is_placeholder(waveform: Waveform) -> bool:
+    return not _is_dated(waveform) and waveform[0].rate == 1
+
+
+def _first_instant(clock: Channel) -> int:
+    head = clock.head().drop_null().view(pa.int64()).to_pylist()
+    return next(filter(is_dated, head), head[0] if head else 0)
+
+
+def _shift(recording: Recording, starts: list[int], start: int) -> int:
+    """`TIME_ORIGIN` replaces the earliest start, and the others keep their distance from it."""
+    earliest = min(other for other in starts if is_dated(other) == is_dated(start))
+    return recording.origin(earliest) - earliest
+
+
+def _shifted(decode: Callable[[Any], pa.Array], first: int, shift: int, stored: Any) -> pa.Array:
+    """Among real dates, LabVIEW's zero means that a row has no time."""
+    column = decode(stored)
+    values, valid = arrays.to_numpy(column), arrays.validity(column)
+    return instants(values, shift, valid & (values > 0) if is_dated(first) else valid)
+
+
+def _times(waveform: Waveform, shift: int, first: int, count: int) -> Ints:
+    parts, stop = [], first + count
+    index = bisect.bisect_right(waveform, first, key=lambda stretch: stretch.first_row) - 1
+    while first < stop:
+        stretch, index = waveform[index], index + 1
+        end = min(stop, waveform[index].first_row) if index < len(waveform) else stop
+        origin = stretch.start + stretch.offset + shift
+        parts.append(sample_times(origin, stretch.rate, first - stretch.first_row, end - first))
+        first = end
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)

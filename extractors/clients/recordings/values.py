@@ -1,0 +1,73 @@
+"""NumPy values, as the formats' libraries give them, to Arrow columns."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from extractors.table import arrays
+from extractors.table.arrays import Bytes, Mask
+
+Values = NDArray[Any]
+
+LABEL_SUFFIX = "_text"
+"""Ends the name of the column that holds a value table's words, beside the column of its numbers."""
+
+
+def to_arrow(values: Values, valid: Mask | None = None, encoding: str = "utf-8") -> pa.Array:
+    """One-dimensional numbers or text. Numbers are widened here, in the same step that gathers them."""
+    kind = values.dtype.kind
+    if kind in "iuf":
+        wide = "f8" if kind == "f" else "u8" if kind == "u" and values.itemsize == 8 else "i8"
+        return arrays.from_numpy(np.require(values, wide, ["C", "A"]), valid)
+    if kind == "b":
+        return arrays.from_numpy(values, valid)
+    if kind == "V":
+        column = binary(_as_matrix(values))
+    elif kind == "S":
+        column = padded_text(_as_matrix(values), encoding)
+    else:
+        column = arrays.strings([_text(item, encoding) for item in values.tolist()])
+    return column if valid is None else arrays.nullify(column, ~valid)
+
+
+def binary(rows: Bytes, lengths: Values | None = None) -> pa.Array:
+    """Each row of a matrix of bytes, or its first `lengths` bytes."""
+    if lengths is None:
+        lengths = np.full(len(rows), rows.shape[1])
+    offsets = np.zeros(len(rows) + 1, np.int32)
+    np.cumsum(lengths, out=offsets[1:])
+    data = rows[np.arange(rows.shape[1]) < lengths[:, None]]
+    return pa.Array.from_buffers(pa.binary(), len(rows), [None, pa.py_buffer(offsets), pa.py_buffer(data)])
+
+
+def padded_text(rows: Bytes, encoding: str = "utf-8") -> pa.Array:
+    """Each row up to its first NUL."""
+    if encoding.startswith("utf-16"):
+        even = np.pad(rows, ((0, 0), (0, rows.shape[1] % 2)))
+        return arrays.strings([_text(row.tobytes(), encoding).partition("\0")[0] for row in even])
+    ends = rows == 0
+    return decoded(binary(rows, np.where(ends.any(axis=1), ends.argmax(axis=1), rows.shape[1])), encoding)
+
+
+def decoded(raw: pa.Array, encoding: str = "utf-8") -> pa.Array:
+    """Bytes that are not text in the encoding are kept as escapes, such as `\\xb5`."""
+    if arrays.text_bytes(raw)[1].max(initial=0) < 0x80:
+        return raw.view(pa.string())
+    return arrays.strings([_text(item, encoding) for item in raw.to_pylist()])
+
+
+def labels(values: Values, words: dict[Any, str], valid: Mask | None = None) -> pa.Array:
+    """Each value's word, or null."""
+    distinct, indexes = np.unique(values, return_inverse=True)
+    found = arrays.strings([words.get(value) for value in distinct.tolist()])
+    return found.take(arrays.from_numpy(indexes, valid))
+
+
+def _as_matrix(values: Values) -> Bytes:
+    return np.ascontiguousarray(values).view(np.uint8).reshape(len(values), values.itemsize)
+
+
+def _text(item: bytes | str, encoding: str) -> str:
+    return item.decode(encoding, "backslashreplace") if isinstance(item, bytes) else item
