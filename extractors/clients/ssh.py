@@ -14,10 +14,10 @@ from urllib.parse import unquote, urlsplit
 
 from pydantic import AliasChoices, BeforeValidator, Field, SecretStr
 
-from extractors.clients.network import check_host
 from extractors.errors import AccessDenied, InvalidConfig, SourceUnavailable, shown
 from extractors.model import Model, Shared
 from extractors.runtime.jobfile import parse_document
+from extractors.runtime.network import check_host
 from extractors.runtime.run import Run
 from extractors.runtime.settings import Settings
 

@@ -106,6 +106,8 @@ def mongo_server(cache_gigabytes=0.25):
         with serving(command, folder, lambda: accepts(server.port)):
             with pymongo.MongoClient("127.0.0.1", server.port) as client:
                 wait_until(lambda: client.admin.command("hello")["isWritablePrimary"])
+                client.admin.command("createUser", USER, pwd=PASSWORD, roles=["root"])
+            with pymongo.MongoClient("127.0.0.1", server.port, username=USER, password=PASSWORD) as client:
                 roles = [{"role": "root", "db": "admin"}]
                 client[server.database].command("createUser", USER, pwd=PASSWORD, roles=roles)
             yield server

@@ -7,7 +7,8 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
-ACCOUNT = pwd.getpwnam("nobody") if os.getuid() == 0 else pwd.getpwuid(os.getuid())
+# sshd needs an account that is not locked, as `nobody` may be.
+ACCOUNT = pwd.getpwnam("daemon") if os.getuid() == 0 else pwd.getpwuid(os.getuid())
 AS_ACCOUNT = {"user": ACCOUNT.pw_uid, "group": ACCOUNT.pw_gid, "extra_groups": []} if os.getuid() == 0 else {}
 """Arguments for `subprocess.Popen`."""
 

@@ -1,0 +1,128 @@
+"""Oracle, through the Arrow fetches of its thin driver, which needs no client libraries."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, suppress
+from functools import partial
+from typing import Any
+
+import oracledb
+import pyarrow as pa
+
+from extractors.clients.ssh import Endpoint
+from extractors.errors import AccessDenied, ExtractionError, RequestRejected, SourceNotFound, SourceUnavailable
+from extractors.sources.database.engine import CONNECT_SECONDS, Engine, Field, Kind, without_zone
+from extractors.sources.database.printed import BATCH_ROWS, decode
+from extractors.sources.database.statement import QUOTED_NAME, STRING, Dialect, Statement
+from extractors.table.batch import Chunk
+
+_ISO = 'YYYY-MM-DD"T"HH24:MI:SS'
+_KINDS = {
+    "INTEGER": Kind.INTEGER,
+    "NUMBER": Kind.DECIMAL,
+    **dict.fromkeys(("BINARY_FLOAT", "BINARY_DOUBLE"), Kind.FLOAT),
+    **dict.fromkeys(("DATE", "TIMESTAMP"), Kind.LOCAL_TIME),
+    **dict.fromkeys(("TIMESTAMP_TZ", "TIMESTAMP_LTZ"), Kind.ZONED_TIME),
+}
+# The driver would make floats of numbers, cut nanoseconds and drop offsets.
+_PRINTED_AS = {
+    "NUMBER": "TO_CHAR({0}, 'TM9')",
+    "TIMESTAMP": f"TO_CHAR({{0}}, '{_ISO}.FF9')",
+    **dict.fromkeys(("TIMESTAMP_TZ", "TIMESTAMP_LTZ"), f"TO_CHAR(SYS_EXTRACT_UTC({{0}}), '{_ISO}.FF9\"Z\"')"),
+}
+_SELECTED_AS = {
+    **_PRINTED_AS,
+    **dict.fromkeys(("INTERVAL_DS", "INTERVAL_YM"), "TO_CHAR({0})"),
+    **dict.fromkeys(("ROWID", "UROWID"), "CAST({0} AS VARCHAR2(4000))"),
+    "JSON": "JSON_SERIALIZE({0} RETURNING CLOB)",
+    "XMLTYPE": "XMLSERIALIZE(CONTENT {0} AS CLOB)",
+}
+_SESSION = (
+    "ALTER SESSION SET TIME_ZONE = '+00:00' NLS_CALENDAR = 'GREGORIAN' NLS_NUMERIC_CHARACTERS = '.,' "
+    f"NLS_DATE_FORMAT = '{_ISO}' NLS_TIMESTAMP_FORMAT = '{_ISO}.FF' NLS_TIMESTAMP_TZ_FORMAT = '{_ISO}.FFTZH:TZM'",
+    "SET TRANSACTION READ ONLY",
+)
+_OPTIONS = ("service_name", "sid", "protocol", "ssl_server_cert_dn", "wallet_location", "wallet_password")
+_BY_CODE: dict[str, type[ExtractionError]] = {
+    **dict.fromkeys(("DPY-6001", "DPY-6003", "ORA-00942", "ORA-12505", "ORA-12514"), SourceNotFound),
+    **dict.fromkeys(("DPY-4001", "ORA-01017", "ORA-01031", "ORA-01045", "ORA-28000", "ORA-28001"), AccessDenied),
+    **dict.fromkeys(("DPY-1001", "DPY-4011", "DPY-4024", "DPY-6000", "DPY-6005"), SourceUnavailable),
+    **dict.fromkeys(("ORA-00028", "ORA-01033", "ORA-01089", "ORA-01555", "ORA-03113"), SourceUnavailable),
+}
+
+
+class Oracle(Engine):
+    title = "Oracle"
+    dialect = Dialect(
+        quoted=rf"[nN]?[qQ]'(?:\[.*?\]|\(.*?\)|\{{.*?\}}|<.*?>|(?P<mark>\S).*?(?P=mark))'|{STRING}|{QUOTED_NAME}",
+        own_placeholders=r"(?<![\w'\"]):\w+",
+        first_words=("select", "with"),
+        folds_to_upper=True,
+        hashed="ORA_HASH({column}, {count} - 1)",
+    )
+
+    def connect(self, tunnel: Endpoint | None, cleanup: ExitStack) -> None:
+        address = self.address
+        address.require_options_among(_OPTIONS)
+        options: dict[str, Any] = dict(address.options)
+        if "sid" not in options:
+            options.setdefault("service_name", address.database)
+        if "wallet_location" in options:
+            options["wallet_location"] = str(self.run.local_path(options["wallet_location"]))
+        host, port = tunnel or (address.host, address.port)
+        self._connection = oracledb.connect(
+            user=address.user,
+            password=address.password,
+            host=host,
+            port=port,
+            tcp_connect_timeout=CONNECT_SECONDS,
+            expire_time=1,
+            **options,
+        )
+        cleanup.callback(self._close)
+        with self._connection.cursor() as cursor:
+            for command in _SESSION:
+                cursor.execute(command)
+
+    def describe(self, statement: Statement) -> list[Field]:
+        with self._connection.cursor() as cursor:
+            cursor.parse(statement.text(":{}".format))
+            return [field_of(column) for column in cursor.description or ()]
+
+    def rows(self, statement: Statement, fields: Sequence[Field]) -> Iterator[Chunk]:
+        bound = list(map(without_zone, statement.values))
+        printed = [field.type in _PRINTED_AS for field in fields]
+        for frame in self._connection.fetch_df_batches(selecting(statement, fields), bound, BATCH_ROWS):
+            for batch in pa.table(frame).to_batches():
+                yield partial(decode, batch, fields, printed, self.settings.keep_types)
+
+    def cancel(self) -> None:
+        self._connection.cancel()
+
+    def classify(self, error: Exception) -> tuple[type[ExtractionError], str] | None:
+        if not isinstance(error, oracledb.Error | OSError):
+            return None
+        reason = str(error).partition("\nHelp:")[0]
+        otherwise = SourceUnavailable if isinstance(error, OSError) else RequestRejected
+        return next((kind for code, kind in _BY_CODE.items() if code in reason), otherwise), reason
+
+    def _close(self) -> None:
+        with suppress(oracledb.Error):
+            self._connection.close()
+
+
+ENGINE = Oracle
+
+
+def field_of(column: Any) -> Field:
+    name = column.type_code.name.removeprefix("DB_TYPE_")
+    if name == "NUMBER" and column.scale == 0 and 0 < (column.precision or 0) <= 18:
+        name = "INTEGER"
+    return Field(column.name, _KINDS.get(name, Kind.OTHER), name)
+
+
+def selecting(statement: Statement, fields: Sequence[Field]) -> str:
+    columns = (
+        _SELECTED_AS.get(field.type, "{0}").format(f"q.{Oracle.dialect.quote(field.name)}") + f" c{index}"
+        for index, field in enumerate(fields)
+    )
+    return f"SELECT {', '.join(columns)} FROM ({statement.text(':{}'.format)}) q"

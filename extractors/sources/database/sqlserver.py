@@ -1,0 +1,175 @@
+"""SQL Server, through the Arrow fetches of Microsoft's driver."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, suppress
+from datetime import date, datetime
+from decimal import Decimal
+from functools import partial
+from typing import Any
+
+import mssql_python
+
+from extractors.clients.ssh import Endpoint
+from extractors.errors import (
+    AccessDenied,
+    ExtractionError,
+    InvalidConfig,
+    RequestRejected,
+    SourceNotFound,
+    SourceUnavailable,
+)
+from extractors.sources.database.address import Address
+from extractors.sources.database.engine import CONNECT_SECONDS, Engine, Field, Kind, without_zone
+from extractors.sources.database.printed import BATCH_ROWS, decode
+from extractors.sources.database.statement import (
+    BRACKETED_NAME,
+    NESTING_COMMENT,
+    QUOTED_NAME,
+    STRING,
+    Dialect,
+    Statement,
+)
+from extractors.table.batch import Chunk
+
+_KINDS = {
+    **dict.fromkeys(("tinyint", "smallint", "int", "bigint"), Kind.INTEGER),
+    **dict.fromkeys(("decimal", "numeric", "money", "smallmoney"), Kind.DECIMAL),
+    **dict.fromkeys(("real", "float"), Kind.FLOAT),
+    **dict.fromkeys(("date", "datetime", "datetime2", "smalldatetime"), Kind.LOCAL_TIME),
+    "datetimeoffset": Kind.ZONED_TIME,
+}
+# The driver keeps six of a time's seven digits, and reads narrow text in the client's code page.
+_SENT_AS = {
+    **dict.fromkeys(("datetime2", "datetimeoffset", "time"), "nvarchar(40)"),
+    **dict.fromkeys(("text", "xml", "json", "vector"), "nvarchar(max)"),
+    **dict.fromkeys(("geometry", "geography", "hierarchyid"), "varbinary(max)"),
+    **dict.fromkeys(("money", "smallmoney"), "decimal(19,4)"),
+    "timestamp": "binary(8)",  # a row version
+}
+_OPTIONS = (
+    *("encrypt", "trustservercertificate", "hostnameincertificate", "servercertificate", "multisubnetfailover"),
+    *("authentication", "trusted_connection", "applicationintent", "ipaddresspreference", "driver"),
+)
+_BY_WORDS: dict[str, type[ExtractionError]] = {
+    "cannot open database|invalid object name": SourceNotFound,
+    "login failed|permission was denied|certificate": AccessDenied,
+    "timeout|communication link|tcp provider|deadlock|not currently available|unable to establish": SourceUnavailable,
+    "connection string": InvalidConfig,
+}
+
+
+class SqlServer(Engine):
+    title = "SQL Server"
+    dialect = Dialect(
+        quoted=f"{STRING}|{QUOTED_NAME}|{BRACKETED_NAME}",
+        comment=NESTING_COMMENT,
+        quotes="[]",
+        first_words=("select", "with"),
+        hashed="CAST(SUBSTRING(HASHBYTES('SHA2_256', CONVERT(nvarchar(4000), {column}, 126)), 1, 3) AS int) % {count}",
+    )
+
+    def connect(self, tunnel: Endpoint | None, cleanup: ExitStack) -> None:
+        self.address.require_options_among(_OPTIONS)
+        options = dict(self.address.options)
+        has_own_login = options.get("authentication", "sqlpassword").lower() == "sqlpassword" and self.address.user
+        if self.run.hosted and ("trusted_connection" in options or not has_own_login):
+            raise AccessDenied("A hosted run logs in to SQL Server only with the user and password given to it.")
+        if "servercertificate" in options:
+            options["servercertificate"] = str(self.run.local_path(options["servercertificate"]))
+        # Nothing is ever committed, which is as near to read-only as this engine comes.
+        connection = mssql_python.connect(
+            connection_string(self.address, options, tunnel),
+            autocommit=True,
+            attrs_before={mssql_python.SQL_ATTR_LOGIN_TIMEOUT: CONNECT_SECONDS},
+        )
+        cleanup.callback(_quietly, connection.close)
+        self._cursor = connection.cursor()
+        self._cursor.execute(
+            "IF EXISTS (SELECT 1 FROM sys.databases WHERE database_id = DB_ID() AND snapshot_isolation_state = 1) "
+            "SET TRANSACTION ISOLATION LEVEL SNAPSHOT"
+        )
+        connection.autocommit = False
+        cleanup.callback(_quietly, connection.rollback)
+
+    def can_nest(self, statement: Statement) -> bool:
+        return not re.search(r"^with\b|\b(order by|option|for (xml|json))\b", statement.outline)
+
+    def describe(self, statement: Statement) -> list[Field]:
+        sql, declarations = _parameterized(statement)
+        self._cursor.execute("EXEC sp_describe_first_result_set ?, ?", [sql, declarations])
+        return [
+            Field(row.name or "", _KINDS.get(_base(row.system_type_name), Kind.OTHER), row.system_type_name)
+            for row in self._cursor.fetchall()
+        ]
+
+    def rows(self, statement: Statement, fields: Sequence[Field]) -> Iterator[Chunk]:
+        self._cursor.execute(*call(statement, fields))
+        self._reader = self._cursor.arrow_reader(BATCH_ROWS)
+        printed = [_base(field.type) in ("datetime2", "datetimeoffset", "time") for field in fields]
+        for batch in self._reader:
+            yield partial(decode, batch, fields, printed, self.settings.keep_types)
+
+    def cancel(self) -> None:
+        self._reader.close()
+
+    def classify(self, error: Exception) -> tuple[type[ExtractionError], str] | None:
+        if not type(error).__module__.startswith("mssql_python"):
+            return None
+        reason = re.sub(r"\[(Microsoft|ODBC[^\]]*|SQL Server)\]", "", getattr(error, "ddbc_error", "") or str(error))
+        otherwise = SourceUnavailable if (getattr(error, "sqlstate", "") or "").startswith("08") else RequestRejected
+        return next((kind for words, kind in _BY_WORDS.items() if re.search(words, reason, re.I)), otherwise), reason
+
+
+ENGINE = SqlServer
+
+
+def connection_string(address: Address, options: dict[str, str], tunnel: Endpoint | None) -> str:
+    named_instance = "\\" in address.host and not address.hosts[0][1]
+    host, port = tunnel or (address.host, address.port)
+    keys = {
+        "server": host if named_instance and not tunnel else f"tcp:{host},{port}",
+        "database": address.database,
+        "uid": address.user,
+        "pwd": address.password,
+        "applicationintent": "ReadOnly",
+        "hostnameincertificate": address.host if tunnel else "",
+        **{name: value for name, value in options.items() if name != "driver"},  # the package brings its own
+    }
+    return ";".join(f"{name}={{{value.replace('}', '}}')}}}" for name, value in keys.items() if value)
+
+
+def call(statement: Statement, fields: Sequence[Field]) -> tuple[str, list[Any]]:
+    """WITH RESULT SETS converts the columns of any query, even one that cannot be nested, and keeps its order."""
+    columns = ", ".join(f"c{index} {_sent_as(field.type)}" for index, field in enumerate(fields))
+    arguments = [*_parameterized(statement), *map(without_zone, statement.values)]
+    return f"EXEC sp_executesql {', '.join('?' * len(arguments))} WITH RESULT SETS (({columns}))", arguments
+
+
+def _parameterized(statement: Statement) -> tuple[str, str]:
+    declarations = (f"@p{number} {_declared(value)}" for number, value in enumerate(statement.values, 1))
+    return statement.text("@p{}".format), ", ".join(declarations)
+
+
+def _declared(value: Any) -> str:
+    if isinstance(value, int) and abs(value) < 2**63:
+        return "bigint"
+    if isinstance(value, int | Decimal):
+        return f"decimal(38, {max(-int(Decimal(value).as_tuple().exponent), 0)})"
+    types = {float: "float", datetime: "datetime2", date: "date", bytes: "varbinary(max)"}
+    return types.get(type(value), "nvarchar(4000)" if len(str(value)) <= 2000 else "nvarchar(max)")
+
+
+def _base(type_name: str) -> str:
+    return type_name.partition("(")[0].lower()
+
+
+def _sent_as(type_name: str) -> str:
+    if narrow := re.fullmatch(r"(?:var)?char\((\w+)\)", type_name):
+        return f"nvarchar({narrow[1] if narrow[1].isdecimal() and int(narrow[1]) <= 4000 else 'max'})"
+    return _SENT_AS.get(_base(type_name), type_name)
+
+
+def _quietly(step: Any) -> None:
+    with suppress(mssql_python.Error):  # the server rolls back what a lost connection leaves
+        step()

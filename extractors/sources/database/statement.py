@@ -1,0 +1,155 @@
+"""SQL text with its values kept apart, and reading a user's query into that form."""
+
+import json
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from extractors.errors import InvalidConfig, RequestRejected, shown, suggestion
+
+STRING = r"'(?:[^']|'')*+'"
+QUOTED_NAME = r'"(?:[^"]|"")*+"'
+BRACKETED_NAME = r"\[(?:[^\]]|\]\])*+\]"
+COMMENT = r"--[^\n]*|/\*.*?\*/"
+NESTING_COMMENT = r"--[^\n]*|/\*(?:(?!/\*|\*/).|/\*.*?\*/)*+\*/"
+
+_NAME_PART = rf'{QUOTED_NAME}|[^."]+'
+_PLACEHOLDER = r"%\((?P<name>[^()\s]+)\)s"
+
+
+@dataclass(frozen=True)
+class Dialect:
+    quoted: str
+    """A regular expression for strings and quoted names."""
+    comment: str = COMMENT
+    quotes: str = '""'
+    own_placeholders: str = r"\?"
+    """The engine's own kinds, which would be left without a value."""
+    first_words: tuple[str, ...] = ("select", "with", "values", "table")
+    folds_to_upper: bool = False
+    binds_lists: bool = False
+    as_bytes: str | None = None
+    """Makes the text column `{}` compare byte by byte."""
+    hashed: str | None = None
+    """The share, from 0 to `{count}` - 1, of the column `{column}`."""
+
+    def quote(self, name: str) -> str:
+        opening, closing = self.quotes
+        return opening + name.replace(closing, closing * 2) + closing
+
+
+@dataclass(frozen=True)
+class Bound:
+    value: Any
+
+
+@dataclass(frozen=True)
+class Statement:
+    parts: tuple[str | Bound, ...]
+    outline: str = ""
+    """The words outside all brackets, quotes and comments, in lower case."""
+
+    @classmethod
+    def of(cls, *parts: "str | Bound | Statement") -> "Statement":
+        return cls(tuple(item for part in parts for item in (part.parts if isinstance(part, Statement) else [part])))
+
+    @property
+    def values(self) -> list[Any]:
+        return [part.value for part in self.parts if isinstance(part, Bound)]
+
+    def text(self, placeholder: Callable[[int], str] = lambda _: "?") -> str:
+        """`placeholder` is given each value's number, counted from 1."""
+        numbers = iter(range(1, len(self.parts) + 1))
+        return "".join(part if isinstance(part, str) else placeholder(next(numbers)) for part in self.parts)
+
+
+def table_parts(table: str) -> list[str]:
+    if not re.fullmatch(rf"(?:{_NAME_PART})(?:\.(?:{_NAME_PART}))*", table) or "\0" in table:
+        raise InvalidConfig('TABLE is name or schema.name, with a part that holds a dot or a quote in "double quotes".')
+    return re.findall(_NAME_PART, table)
+
+
+def whole_table(table: str, dialect: Dialect) -> Statement:
+    def name(part: str) -> str:
+        if part.startswith('"'):
+            return part[1:-1].replace('""', '"')
+        return part.upper() if dialect.folds_to_upper and part.islower() else part
+
+    return Statement.of("SELECT * FROM " + ".".join(dialect.quote(name(part)) for part in table_parts(table)))
+
+
+def parse_query(query: str, params: Mapping[str, Any], dialect: Dialect) -> tuple[Statement, set[str]]:
+    """The statement, and the names of the parameters that it uses."""
+    if "\0" in query:
+        raise InvalidConfig("QUERY holds a NUL character.")
+    parts: list[str | Bound] = []
+    used: set[str] = set()
+    outline: list[str] = []
+    depth, first, previous, ended = 0, "", "", False
+    for token in _tokens(query, dialect):
+        kind, text = token.lastgroup, token[0]
+        if kind == "idle" or text == ";":
+            parts += [] if ended else [" " if text == ";" else text]
+            ended = ended or (text == ";" and bool(first))
+            continue
+        if ended:
+            raise RequestRejected("QUERY holds more than one statement. Give one SELECT.")
+        name = token["name"] or token["colon_name"]
+        if kind == "name" or name in params:
+            if name not in params:
+                raise InvalidConfig(f"QUERY uses {shown(text)}, which PARAMS does not give.{suggestion(name, params)}")
+            used.add(name)
+            parts += _bound(params[name], dialect, previous, query[token.end() :].lstrip()[:1])
+        else:
+            _refuse_misplaced(token, params, dialect)
+            parts.append("%" if kind == "percent" and params else text)
+        depth += (text == "(") - (text == ")")
+        if depth < 0:
+            break
+        first = first or ("" if text == "(" else text.lower())
+        previous = (previous if text == "(" else "") + text.lower()
+        outline += [text.lower()] if kind == "word" and not depth else []
+    if first not in dialect.first_words:
+        raise RequestRejected(f"QUERY must be a SELECT, since this source only reads. It starts with {shown(first)}.")
+    if depth:
+        raise RequestRejected("The round brackets of QUERY do not pair up.")
+    return Statement((*parts, "\n"), " ".join(outline)), used
+
+
+def _tokens(query: str, dialect: Dialect) -> Iterator[re.Match[str]]:
+    kinds = [
+        rf"(?P<idle>\s+|{dialect.comment})",
+        f"(?P<quoted>{dialect.quoted})",
+        _PLACEHOLDER,
+        r"(?<![:\w]):(?P<colon_name>[^\W\d]\w*)",
+        r"(?P<percent>%%)",
+        f"(?P<own>{dialect.own_placeholders})",
+        r"(?P<word>\w[\w$]*)",
+        r"(?P<unclosed>['\"]|/\*)",
+        ".",
+    ]
+    return re.finditer("|".join(kinds), query, re.DOTALL)
+
+
+def _refuse_misplaced(token: re.Match[str], params: Mapping[str, Any], dialect: Dialect) -> None:
+    kind, text = token.lastgroup, token[0]
+    if kind == "unclosed":
+        raise RequestRejected(f"In QUERY, the {text} at character {token.start() + 1} is never closed.")
+    if kind in ("own", "colon_name") and re.fullmatch(dialect.own_placeholders, text):
+        raise InvalidConfig(f"QUERY has the placeholder {shown(text)}. Write %(name)s, and give its value in PARAMS.")
+    for inside in re.finditer(_PLACEHOLDER, text) if kind == "quoted" else ():
+        if inside["name"] in params and text[1:-1].strip("%") == inside[0].strip("%"):
+            raise InvalidConfig(f"In QUERY, {inside[0]} is inside quotes, where it is only text. Take them away.")
+
+
+def _bound(value: Any, dialect: Dialect, before: str, after: str) -> list[str | Bound]:
+    """A list after `IN` is one value for each item. Other lists and mappings are arrays or JSON text."""
+    if isinstance(value, list | tuple) and (before == "in" or (before, after) == ("in(", ")")):
+        if not value:
+            raise InvalidConfig("A list in PARAMS that follows IN must not be empty.")
+        items = [part for item in value for part in (", ", *_bound(item, dialect, "", ""))][1:]
+        return ["(", *items, ")"] if before == "in" else items
+    if isinstance(value, Mapping) or (isinstance(value, list | tuple) and not dialect.binds_lists):
+        return [Bound(json.dumps(value, default=str))]
+    return [Bound(value)]

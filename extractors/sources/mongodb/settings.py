@@ -1,0 +1,65 @@
+"""The settings of a MongoDB job."""
+
+import json
+from contextlib import suppress
+from typing import Annotated, Any, ClassVar
+
+from pydantic import BeforeValidator, Field, SecretStr
+
+from extractors.clients.databases.bounds import ServerSettings
+from extractors.runtime.jobfile import parse_document
+
+_DIRECTIONS = {"1": 1, "asc": 1, "ascending": 1, "-1": -1, "desc": -1, "descending": -1}
+
+
+def _document(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    document = parse_document(value, "The value")
+    with suppress(ValueError):  # YAML keeps 1.50 and 1e3 as text, which would match no number
+        return json.loads(value)
+    return document
+
+
+def _projection(value: Any) -> Any:
+    return dict.fromkeys(value, 1) if isinstance(value, list) else value
+
+
+def _sort(value: Any) -> Any:
+    """A mapping, or a list of names and [name, direction] pairs."""
+    if isinstance(value, str | list):
+        items = [value] if isinstance(value, str) else value
+        value = dict((item, 1) if isinstance(item, str) else item for item in items)
+    if not isinstance(value, dict):
+        return value
+    if not all(isinstance(way, dict) or str(way).lower() in _DIRECTIONS for way in value.values()):
+        raise ValueError("a direction is 1 or -1")
+    return {name: way if isinstance(way, dict) else _DIRECTIONS[str(way).lower()] for name, way in value.items()}
+
+
+class MongoSettings(ServerSettings):
+    spellings: ClassVar[dict[str, str]] = {
+        "mongodb.url": "url",
+        "connection_string": "url",
+        "uri": "url",
+        "mongodb.database": "database",
+        "mongodb.collection": "collection",
+        "mongodb.ssh_tunnel": "ssh_tunnel",
+        "filter": "query",
+        "limit": "max_records",
+    }
+    identity: ClassVar[tuple[str, ...]] = ("server", "database", "collection", "query", "pipeline", "shard_column")
+
+    url: str = Field(repr=False)
+    password: SecretStr | None = None
+    database: str | None = None
+    collection: str
+    query: Annotated[dict[str, Any], BeforeValidator(_document)] = Field(default_factory=dict)
+    projection: Annotated[dict[str, Any], BeforeValidator(_projection)] = Field(default_factory=dict)
+    sort: Annotated[dict[str, Any], BeforeValidator(_sort)] = Field(default_factory=dict)
+    pipeline: Annotated[list[dict[str, Any]], BeforeValidator(_document)] = Field(default_factory=list)
+
+    @property
+    def server(self) -> str:
+        """Without the options, which may hold a password."""
+        return self.url.partition("?")[0]

@@ -1,0 +1,102 @@
+"""One table of telemetry in PostgreSQL, MySQL, SQLite and MongoDB. The server shares the machine with its reader."""
+
+import sqlite3
+from contextlib import closing
+
+from tests.benchmarks import scripts
+from tests.benchmarks.data import made, telemetry, with_text_time
+from tests.benchmarks.harness import Case, workload
+from tests.support.databases import mongo_server, mysql_server, postgres_server
+
+QUERY = "select * from readings"
+
+
+def create_table(time_type):
+    sensors = ", ".join(f"sensor{index} double precision" for index in range(6))
+    return f"create table readings (time {time_type}, stand text, state text, {sensors}, seq bigint, code bigint)"
+
+
+def csv_of(folder, rows):
+    return made(
+        folder / "rows.csv",
+        lambda path: with_text_time(telemetry(rows), "%Y-%m-%d %H:%M:%S%.3f").write_csv(path, include_header=False),
+    )
+
+
+def sql_case(url, alchemy_url, connectorx_url=None):
+    connectorx_url = connectorx_url or url
+    connectorx = (
+        "import connectorx, pyarrow.parquet as pq\n"
+        f"table = connectorx.read_sql({connectorx_url!r}, {QUERY!r}, return_type='arrow')\n"
+        "pq.write_table(table, OUT + '/out.parquet')"
+    )
+    table = f"sql_table({alchemy_url!r}, table='readings', backend='connectorx', backend_kwargs={{'conn': {connectorx_url!r}}})"
+    peers = {
+        "ConnectorX": connectorx,
+        "dlt": scripts.dlt(table, "from dlt.sources.sql_database import sql_table"),
+        "pandas": scripts.pandas(f"pd.read_sql({QUERY!r}, {alchemy_url!r})"),
+        "PyCharter": scripts.pycharter(f"x.DatabaseExtractor({alchemy_url!r}, {QUERY!r}, batch_size=50_000)"),
+    }
+    return Case("database", {"url": url, "query": QUERY}, peers)
+
+
+@workload("postgresql")
+def postgresql(folder, scale):
+    with postgres_server() as server:
+        server.execute(create_table("timestamptz").replace("create", "create unlogged"))
+        with (
+            server.connect() as connection,
+            connection.cursor().copy("copy readings from stdin (format csv)") as copy,
+            csv_of(folder, int(2_500_000 * scale)).open("rb") as file,
+        ):
+            while data := file.read(1 << 20):
+                copy.write(data)
+        server.execute("vacuum (freeze, analyze) readings")
+        yield sql_case(server.url, server.url.replace("postgresql:", "postgresql+psycopg2:"))
+
+
+@workload("mysql")
+def mysql(folder, scale):
+    with mysql_server() as server:
+        rows = csv_of(folder, int(2_000_000 * scale))
+        load = f"load data local infile '{rows}' into table readings fields terminated by ','"
+        server.execute("alter instance disable innodb redo_log", create_table("datetime(3)"), load)
+        yield sql_case(server.url, server.url.replace("mysql:", "mysql+pymysql:"))
+
+
+@workload("sqlite")
+def sqlite(folder, scale):
+    def write(path):
+        path.unlink(missing_ok=True)
+        with closing(sqlite3.connect(path)) as connection, connection:
+            connection.execute(create_table("text").replace("double precision", "real").replace("bigint", "integer"))
+            rows = with_text_time(telemetry(int(3_000_000 * scale))).iter_rows()
+            connection.executemany(f"insert into readings values ({', '.join('?' * 11)})", rows)
+
+    path = made(folder / "plant.db", write)
+    yield sql_case(f"sqlite:///{path}", f"sqlite:///{path}", f"sqlite://{path}")
+
+
+@workload("mongodb")
+def mongodb(folder, scale):
+    """ConnectorX has no MongoDB reader."""
+    with mongo_server(cache_gigabytes=1) as server:
+        with server.connect() as client:
+            for part in telemetry(int(600_000 * scale)).iter_slices(50_000):
+                client.plant.readings.insert_many(part.to_dicts())
+            client.admin.command("fsync")
+        found = f"pymongo.MongoClient({server.url!r}).plant.readings.find(batch_size=50_000)"
+        pages = """
+import itertools, pymongo, pyarrow as pa
+def pages(found):
+    while page := list(itertools.islice(found, 50_000)):
+        yield pa.Table.from_pylist([{**row, '_id': str(row['_id'])} for row in page])
+"""
+        peers = {
+            "dlt": scripts.dlt(f"pages({found})", pages),
+            "pandas": "import pymongo\n" + scripts.pandas(f"pd.DataFrame({found}).astype({{'_id': str}})"),
+            "PyCharter": scripts.pycharter(
+                f"x.MongoDBExtractor({server.url!r}, 'plant', 'readings', batch_size=50_000)"
+            ),
+        }
+        yield Case("mongodb", {"url": server.url, "collection": "readings"}, peers)

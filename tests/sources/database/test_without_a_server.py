@@ -1,0 +1,126 @@
+"""URLs, and what can be shown of SQL Server and Oracle with their drivers alone."""
+
+from datetime import UTC, datetime
+from decimal import Decimal
+from types import SimpleNamespace
+
+import oracledb
+import pyarrow as pa
+import pytest
+
+from extractors.errors import AccessDenied, InvalidConfig, SourceUnavailable
+from extractors.sources.database import convert, oracle, printed, sqlserver
+from extractors.sources.database.address import Address, parse_url
+from extractors.sources.database.engine import Field, Kind
+from extractors.sources.database.statement import parse_query, whole_table
+from extractors.table.text import as_text
+from extractors.testing import run
+from tests.support.servers import free_port
+
+
+@pytest.mark.parametrize(
+    ("url", "address"),
+    [
+        ("postgres://ann:p%40ss@db/plant", Address("postgresql", "plant", (("db", None),), "ann", "p@ss")),
+        ("postgresql+psycopg2://ann:p@s#s@[::1]:6432/a%20b", Address("postgresql", "a b", (("::1", 6432),), "ann", "p@s#s")),
+        ("postgresql://db:5432/plant?user=ann@corp", Address("postgresql", "plant", (("db", 5432),), "ann@corp")),
+        ("postgresql://a:1,b/plant", Address("postgresql", "plant", (("a", 1), ("b", None)))),
+        ("mariadb://ann:a/b+c@db", Address("mysql", "", (("db", None),), "ann", "a/b+c")),
+        ("mssql+pyodbc://ann:pw@db/plant?Encrypt=no", Address("sqlserver", "plant", (("db", None),), "ann", "pw", {"encrypt": "no"})),
+        ("oracle://ann:pw@db:1522/plant", Address("oracle", "plant", (("db", 1522),), "ann", "pw")),
+        ("sqlite:///data/plant.db", Address("sqlite", "data/plant.db")),
+        ("sqlite:////data/plant.db", Address("sqlite", "/data/plant.db")),
+    ],
+)  # fmt: skip
+def test_url_forms(url, address):
+    assert parse_url(url) == address
+
+
+@pytest.mark.parametrize("url", ["ann:hunter22@db", "db2://ann:hunter22@db", "mysql://ann:hunter22", "sqlite://"])
+def test_a_bad_url_is_refused_and_not_repeated(url):
+    with pytest.raises(InvalidConfig) as refusal:
+        parse_url(url)
+    assert "hunter22" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({}, "either URL or"),
+        ({"url": "sqlite:///a", "query": "select 1", "table": "t"}, "not both"),
+        ({"database": {"url": "sqlite:///a", "type": "mysql"}}, "but URL is sqlite"),
+    ],
+)
+def test_settings_that_do_not_fit_together(tmp_path, settings, words):
+    with pytest.raises(InvalidConfig, match=words):
+        run(convert, tmp_path, **settings)
+
+
+@pytest.mark.parametrize(
+    "url", ["mssql+pyodbc://ann:p;w}d@127.0.0.1:{}/plant?driver=ODBC+Driver+18", "oracle://ann:pw@127.0.0.1:{}/plant"]
+)
+def test_the_driver_loads_and_a_closed_port_is_retryable(tmp_path, monkeypatch, url):
+    monkeypatch.setattr(sqlserver, "CONNECT_SECONDS", 1)
+    with pytest.raises(SourceUnavailable):
+        run(convert, tmp_path, url=url.replace("{}", str(free_port())), table="readings")
+
+
+@pytest.mark.parametrize("option", ["authentication=ActiveDirectoryPassword", "trusted_connection=yes"])
+def test_a_hosted_run_logs_in_to_sql_server_only_by_password(tmp_path, option):
+    """The guard comes before the driver, which is made unusable here."""
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(AccessDenied, match="hosted"):
+        patch.delattr(sqlserver.mssql_python, "connect")
+        run(convert, tmp_path, hosted=True, url=f"mssql://ann:pw@127.0.0.1:{free_port()}/a?{option}", table="t")
+
+
+def test_sql_server_is_sent_values_apart_from_the_query():
+    query = "select [a%(x)s]]], n from t where n > %(n)s and s like N'5%' and at < %(at)s order by n"
+    params = {"n": Decimal("1.50"), "at": datetime(2024, 5, 14, 8, tzinfo=UTC)}
+    statement, _ = parse_query(query, params, sqlserver.SqlServer.dialect)
+    fields = [Field("a", Kind.LOCAL_TIME, "datetime2(7)"), Field("n", Kind.OTHER, "varchar(8000)")]
+    assert sqlserver.call(statement, fields) == (
+        "EXEC sp_executesql ?, ?, ?, ? WITH RESULT SETS ((c0 nvarchar(40), c1 nvarchar(max)))",
+        [
+            "select [a%(x)s]]], n from t where n > @p1 and s like N'5%' and at < @p2 order by n\n",
+            "@p1 decimal(38, 2), @p2 datetime2",
+            Decimal("1.50"),
+            datetime(2024, 5, 14, 8),
+        ],
+    )
+
+
+@pytest.mark.parametrize(
+    ("query", "nests"),
+    [
+        ("select rank() over (order by n) r from t where s = 'order by'", True),
+        ("select n from t order by n", False),
+        (";with c as (select 1 n) select n from c", False),
+    ],
+)
+def test_which_sql_server_queries_can_be_filtered_on_the_server(query, nests):
+    statement, _ = parse_query(query, {}, sqlserver.SqlServer.dialect)
+    assert sqlserver.SqlServer(None, None, None).can_nest(statement) is nests
+
+
+def test_oracle_prints_what_its_driver_would_round():
+    described = [("ID", oracledb.DB_TYPE_NUMBER, 9, 0), ("Sum", oracledb.DB_TYPE_NUMBER, 0, -127)]
+    fields = [oracle.field_of(SimpleNamespace(name=n, type_code=t, precision=p, scale=s)) for n, t, p, s in described]
+    statement, _ = parse_query(
+        "select * from t where s = q'[it's %(a)s]' or s = %(s)s", {"s": "x"}, oracle.Oracle.dialect
+    )
+    assert oracle.selecting(statement, fields) == (
+        """SELECT q."ID" c0, TO_CHAR(q."Sum", 'TM9') c1 FROM (select * from t where s = q'[it's %(a)s]' or s = :1\n) q"""
+    )
+    assert whole_table('plant."runs".Mixed', oracle.Oracle.dialect).text() == 'SELECT * FROM "PLANT"."runs"."Mixed"'
+
+
+def test_printed_numbers_and_times_are_tidied_without_loss():
+    times = ["2024-05-14 08:00:00.1234567", "2024-05-14 10:00:10.0000000 +02:00", "2024-05-14T08:00:00.500000000Z"]
+    batch = pa.record_batch({"a": times, "b": ["-.5", "1E+70", None]})
+    columns = printed.decode(
+        batch, [Field("t", Kind.LOCAL_TIME), Field("n", Kind.DECIMAL)], [True, True], False
+    ).columns
+    assert {name: as_text(column).to_pylist() for name, column in columns.items()} == {
+        "t": ["2024-05-14T08:00:00.1234567", "2024-05-14T10:00:10+02:00", "2024-05-14T08:00:00.5Z"],
+        "n": ["-0.5", "1E+70", None],
+    }
