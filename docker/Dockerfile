@@ -6,10 +6,12 @@ ARG KIND=built-in
 FROM ${BASE} AS base
 
 # The installer is only ever mounted, so no image carries it. The secrets are optional: see install.py.
-FROM base AS installer
+FROM base AS with-installer
 COPY docker/install.py docker/installer.txt /opt/build/
 RUN --mount=type=secret,id=ca-bundle --mount=type=secret,id=index-url \
     python3 -I /opt/build/install.py installer /opt/build/installer.txt
+# A stage of its own, because podman mounts a stage without its last step when that step comes from the cache.
+FROM with-installer AS installer
 
 FROM base AS code
 COPY docker/install.py /opt/build/

@@ -46,12 +46,8 @@ class Builder:
 
     def __init__(self, engine: Engine, options: BuildOptions, folder: Path) -> None:
         self.engine, self.options, self._context = engine, options, folder / "context"
-        ignored = shutil.ignore_patterns("__pycache__", ".*")
-        shutil.copytree(packaged("docker"), self._context / "docker", ignore=ignored)
-        shutil.copytree(_PACKAGE, self._context / "extractors", ignore=ignored)
-        shutil.rmtree(self._context / "extractors/data", ignore_errors=True)  # only an installed package has it
-        for path in self._context.rglob("*"):  # any user must be able to read them, whatever the umask was
-            path.chmod(0o755 if path.is_dir() else 0o644)
+        _copy_files(packaged("docker"), self._context / "docker")
+        _copy_files(_PACKAGE, self._context / "extractors")
         self._flags = [f"--build-arg=BASE={options.base}"] if options.base else []
         self._flags += [f"--platform={options.platform}"] if options.platform else []
         secrets = {"ca-bundle": options.ca_bundle and options.ca_bundle.read_bytes()}
@@ -111,3 +107,13 @@ class Builder:
 def building(engine: Engine, options: BuildOptions) -> Iterator[Builder]:
     with scratch_folder() as folder:
         yield Builder(engine, options, folder)
+
+
+def _copy_files(source: Path, target: Path) -> None:
+    """Without empty folders or caches, so that every copy of one release builds the same image."""
+    for path in source.rglob("*"):
+        parts = path.relative_to(source).parts
+        # `data` is the installed package's copy of the files at a checkout's root.
+        if path.is_file() and parts[0] != "data" and not any(part.startswith((".", "__pycache__")) for part in parts):
+            target.joinpath(*parts).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(path, target.joinpath(*parts))

@@ -15,7 +15,7 @@ from tests.support.servers import CACHE
 @click.option("--scale", default=1.0, help="Multiplies the size of every input.")
 @click.option("--runs", default=3)
 @click.option("--peers", default=None, help="Comma-separated names, or 'none'. Default: all.")
-@click.option("--interface", type=click.Choice(["cli", "function"]), default="cli")
+@click.option("--interface", type=click.Choice(["cli", "function", "container"]), default="cli")
 @click.option("--only-module", default="*", help="Load only this module of workloads/.")
 def main(patterns, scale, runs, peers, interface, only_module):
     for module in sorted((Path(__file__).parent / "workloads").glob(f"{only_module}.py")):

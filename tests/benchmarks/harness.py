@@ -19,13 +19,15 @@ import polars as pl
 
 from extractors.catalog.discovery import load
 from extractors.testing import as_variables
-from tests.support.servers import cached
+from tests.support.images import image, podman_environment
+from tests.support.servers import CACHE, cached
 
 WORKLOADS = {}
 SLOW_SECONDS = 10
 """A peer that takes longer than this runs once."""
 
 _NO_TELEMETRY = {"RUNTIME__DLTHUB_TELEMETRY": "false", "DO_NOT_TRACK": "1", "AWS_EC2_METADATA_DISABLED": "true"}
+_CONTAINER_PID = "container.pid"
 _RUN_FUNCTION = "import importlib, sys; importlib.import_module(sys.argv[1]).convert.run(exit=False)"
 
 
@@ -114,8 +116,21 @@ def _our_command(case, interface, folder, out):
     variables = as_variables(loaded.convert, case.settings, folder)
     if interface == "function":
         return [sys.executable, "-c", _RUN_FUNCTION, loaded.module], variables | {"OUTPUT_DIR": str(out)}
+    if interface == "container":
+        return _container_command(case.source, variables | {"OUTPUT_DIR": str(out)}, folder), podman_environment()
     options = [f"--{name.lower().replace('_', '-')}={value}" for name, value in variables.items()]
     return [sys.executable, "-m", "extractors", "run", case.source, "-o", str(out), *options], {}
+
+
+def _container_command(source_id, variables, folder):
+    """The time includes starting the container. Inputs are mounted at their own paths, and servers are on loopback."""
+    command = ["podman", "run", "--rm", "--network=host", "--read-only", f"--pidfile={folder / _CONTAINER_PID}"]
+    command += [f"--volume={path}:{path}" for path in (CACHE, folder, tempfile.gettempdir())]
+    return [
+        *command,
+        *(f"--env={name}={value}" for name, value in (_NO_TELEMETRY | variables).items()),
+        image(source_id),
+    ]
 
 
 def _time(command, env, folder, figure):
@@ -123,24 +138,30 @@ def _time(command, env, folder, figure):
     with tempfile.TemporaryFile("w+") as log:
         start = time.perf_counter()
         process = subprocess.Popen(command, env=os.environ | _NO_TELEMETRY | env, cwd=folder, stdout=log, stderr=log)
-        peak = _wait_watching_memory(process.pid)
+        peak, contained_cpu = _watch(process.pid, Path(folder, _CONTAINER_PID) if command[0] == "podman" else None)
         _, status, usage = os.wait4(process.pid, 0)
         figure.seconds.append(time.perf_counter() - start)
         process.returncode = status
-        figure.cpu_seconds = usage.ru_utime + usage.ru_stime
+        figure.cpu_seconds = usage.ru_utime + usage.ru_stime + contained_cpu
         figure.megabytes = max(figure.megabytes, peak / 1e6)
         log.seek(0)
         return (log.read() or f"status {status}") if status else None
 
 
-def _wait_watching_memory(pid):
-    """The kernel's own high-water mark. `ru_maxrss` would count this process's memory from before the exec."""
-    peak, ended = 0, os.pidfd_open(pid)
+def _watch(pid, pidfile):
+    """Waits, and returns the peak memory, and the CPU time of a container's process, which is not our child.
+
+    The peak is the kernel's own high-water mark. `ru_maxrss` would count this process's memory from before the exec.
+    """
+    peak, ticks, ended = 0, 0, os.pidfd_open(pid)
     while not select.select([ended], [], [], 0.02)[0]:
-        with contextlib.suppress(OSError, IndexError):
-            peak = int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
+        with contextlib.suppress(OSError, IndexError, ValueError):
+            process = Path(f"/proc/{int(pidfile.read_text()) if pidfile else pid}")
+            peak = int((process / "status").read_text().split("VmHWM:")[1].split()[0]) * 1024
+            if pidfile:
+                ticks = sum(map(int, (process / "stat").read_text().rpartition(")")[2].split()[11:13]))
     os.close(ended)
-    return peak
+    return peak, ticks / os.sysconf("SC_CLK_TCK")
 
 
 def _digest(folder):

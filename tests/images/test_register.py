@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from extractors import __version__
@@ -95,9 +97,8 @@ def test_a_wrong_token_fails_before_any_build(tenant):
 
 def test_an_image_for_another_processor_is_not_uploaded(tenant, tmp_path):
     """An engine that ignores --platform, as one does when the base exists for only one processor."""
-    (tmp_path / "podman").write_text(
-        '#!/bin/sh\n[ "$2" = inspect ] && echo \'[{"Os":"linux","Architecture":"arm64","RootFS":{"Layers":[]}}]\'\nexit 0\n'
-    )
+    details = json.dumps([{"Os": "linux", "Architecture": "arm64", "RootFS": {"Layers": []}}])
+    (tmp_path / "podman").write_text(f"#!/bin/sh\necho '{details}'\n")
     (tmp_path / "podman").chmod(0o755)
     done = cli("register", "file", env={"PATH": str(tmp_path), "HOME": tenant.home()})
     assert (done.returncode, "is for linux/arm64" in done.stderr) == (78, True)

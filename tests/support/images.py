@@ -1,4 +1,7 @@
-"""Building and running real images with podman, which needs no daemon. Nothing is pulled from a registry."""
+"""Building and running real images with podman, which needs no daemon. Nothing is pulled from a registry.
+
+`python -m tests.support.images` builds every image and prints the sizes.
+"""
 
 import functools
 import json
@@ -12,6 +15,7 @@ from pathlib import Path
 
 from extractors import __version__
 from extractors.catalog.discovery import load
+from extractors.catalog.registry import read_entries
 from extractors.testing import Result, as_variables, platform_variables
 from tests.support.files import cli
 from tests.support.servers import CACHE, cached
@@ -41,6 +45,7 @@ def podman_environment():
         subprocess.run([*apt, "install", "-y", "--no-install-recommends", "podman", "runc", "mmdebstrap"], check=True)
     settings = cached("containers.conf", lambda path: path.write_text(_CONTAINERS_CONF))
     env = {**os.environ, "CONTAINERS_CONF": str(settings), "BUILDAH_ISOLATION": "chroot"}
+    env.setdefault("XDG_DATA_HOME", str(Path.home() / ".local/share"))  # where images stay if a test moves HOME
     if subprocess.run(["podman", "image", "exists", BASE], env=env, check=False).returncode:
         subprocess.run(["podman", "import", "--quiet", cached("base.tar", _make_base), BASE], env=env, check=True)
     return env
@@ -73,6 +78,25 @@ def image(source_id):
     done = cli("build", source_id, *BUILD_OPTIONS, env=podman_environment())
     assert done.returncode == 0, done.stderr
     return f"extractors/{source_id}:{__version__}"
+
+
+@functools.cache
+def recipe_size():
+    """Of the SDK guide's image on the same base, less pip, which the guide's base already has."""
+    with tempfile.TemporaryDirectory() as folder:
+        bundle = os.environ.get("PIP_CERT")
+        Path(folder, "Dockerfile").write_text(
+            f"FROM {BASE} AS with-pip\nRUN python3 -m venv /venv\nFROM with-pip\nRUN --mount=type=secret,id=ca "
+            f"{'PIP_CERT=/run/secrets/ca' if bundle else ''} /venv/bin/pip install --no-cache-dir nominal pyarrow\n"
+        )
+        secrets = [f"--secret=id=ca,src={bundle}"] if bundle else []
+        podman("build", "--target=with-pip", "--tag=extractors-test-pip", folder)
+        podman("build", *secrets, "--tag=extractors-test-recipe", folder)
+    return size("extractors-test-recipe") - size("extractors-test-pip") + size(BASE)
+
+
+def size(name):
+    return inspect(name)["Size"]
 
 
 def run_arguments(variables, inputs, output, network="none"):
@@ -123,3 +147,11 @@ def run_image(source_id, output, /, *, name=None, hosted=False, network="none", 
         arguments = run_arguments(variables | (env or {}), inputs, output, network)
         done = podman(*arguments, *options, name or image(source_id), check=False)
     return Finished(done.returncode, done.stdout + done.stderr, output)
+
+
+if __name__ == "__main__":
+    print("| Image | MB | Over the base |\n|---|---|---|")
+    sizes = {"`pip install nominal pyarrow`": recipe_size()}
+    sizes |= {f"`{entry['id']}`": size(image(entry["id"])) for entry in read_entries()}
+    for label, total in sizes.items():
+        print(f"| {label} | {total / 1e6:.0f} | {(total - size(BASE)) / 1e6:.0f} |")

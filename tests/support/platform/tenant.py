@@ -41,7 +41,7 @@ class Tenant:
     extractors: dict = field(default_factory=dict)
     images: dict = field(default_factory=dict)
     loaded_images: dict = field(default_factory=dict)
-    """The engine's name for each image, by its RID."""
+    """The engine's id for each image, by its RID."""
     uploads: dict = field(default_factory=dict)
     """The file name of each upload, by its id."""
     part_sizes: list = field(default_factory=list)
@@ -91,9 +91,10 @@ class Tenant:
         return self.files[-1]
 
     def load_image(self, rid, location):
-        from tests.support.images import podman
+        from tests.support.images import inspect, podman
 
-        self.loaded_images[rid] = podman("load", "--quiet", "--input", self.object(location)).stdout.split()[-1]
+        name = podman("load", "--quiet", "--input", self.object(location)).stdout.split()[-1]
+        self.loaded_images[rid] = inspect(name)["Id"]
         self.object(location).unlink()
 
     def run_job(self, extractor_rid, sources, arguments):
