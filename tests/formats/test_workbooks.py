@@ -6,6 +6,7 @@ from datetime import date, datetime, time, timedelta
 import fastexcel
 import pytest
 import xlsxwriter
+import xlwt
 from openpyxl.worksheet.table import Table
 
 from extractors.errors import AmbiguousInput, InvalidConfig, MalformedInput, NoData
@@ -65,6 +66,12 @@ def test_each_kind_of_cell_keeps_its_value(read):
         "s": ["a&<b", "é", "NA"],
     }
     assert list(result.types.values()) == ["int64", "int64", "double", "int64", "string", "string"]
+
+
+def test_numbers_stored_as_text_become_numbers_when_pinned(read):
+    rows = timed(v=["0,25", "1.200,5"])
+    assert read(rows).columns["v"] == ["0,25", "1.200,5"]
+    assert read(rows, column_types={"v": "float64"}).columns["v"] == [0.25, 1200.5]
 
 
 def test_late_text_turns_a_number_column_to_text(read, monkeypatch):
@@ -189,6 +196,8 @@ def test_a_formula_with_no_saved_value_is_a_bad_record(tmp_path):
     assert extract(tmp_path, "a.xlsx", book, on_bad_record="reject").columns["v"] == [1, 3]
     with pytest.raises(MalformedInput, match="in the header, the formula in C1"):
         extract(tmp_path, "a.xlsx", by_openpyxl(timed(v=[1, 2], **{"=A9": [3, 4]})))
+    with pytest.raises(MalformedInput, match="the formula in B3"):
+        extract(tmp_path, "a.xls", xls({"S": timed(v=[1, xlwt.Formula("B2*2")])}))
     unsaved = b'table:formula="of:=1+1"'
     book = edited(
         ods({"S": timed(v=[1, 7])}),

@@ -188,6 +188,13 @@ def test_damage_outside_the_records_ends_the_run(read):
         read(f"<l>\n{''.join(records(2))}</other>", on_bad_record="reject")
 
 
+def test_a_damaged_declaration_is_malformed(read):
+    with pytest.raises(MalformedInput, match="line 1"):
+        read(f'<?xml version="<"?><l><s {A}/><s {B}/></l>')
+    with pytest.raises(MalformedInput, match="line 1 is not valid XML"):
+        read("hello")
+
+
 def test_a_log_with_bracketed_levels_is_not_xml(tmp_path):
     assert extract(tmp_path, "a.log", "<info> started up\n<warn> hot\n").columns["line"][1] == "<warn> hot"
 

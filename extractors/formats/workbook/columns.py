@@ -39,7 +39,9 @@ def column_of(kinds: Bytes, text: pa.Array, from_1904: bool, places: Ints | None
     quoted = (kinds != NUMBER) & (kinds != BOOLEAN)
     if take is not None:
         values, quoted = values.take(take), quoted[places]
-    return Written(values, Syntax.JSON, bool(quoted[0]) if len(present) == 1 else quoted)
+    # Text stays text unless COLUMN_TYPES makes it a number, and then it may be spelled as people type numbers.
+    syntax = Syntax.CELL if present == [TEXT] else Syntax.JSON
+    return Written(values, syntax, bool(quoted[0]) if len(present) == 1 else quoted)
 
 
 def _values(kind: int, text: pa.Array, ticks: Ints) -> pa.Array:

@@ -5,7 +5,7 @@ import struct
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import IO, Any
+from typing import IO, Any, cast
 from urllib.parse import unquote
 
 from isal import isal_zlib
@@ -19,14 +19,23 @@ SAFE_XML = {"resolve_entities": False, "no_network": True, "remove_comments": Tr
 
 _PACKED_BYTES = 1 << 18
 _LOCAL_HEADER = struct.Struct("<26xHH")
-_DAMAGE = (zipfile.BadZipFile, isal_zlib.error, etree.LxmlError, struct.error, ValueError, LookupError, ArithmeticError)
+_DAMAGE: tuple[type[Exception], ...] = (
+    zipfile.BadZipFile,
+    cast(type[Exception], isal_zlib.error),
+    etree.LxmlError,
+    struct.error,
+    ValueError,
+    LookupError,
+    ArithmeticError,
+    NotImplementedError,
+)
 
 
 @contextmanager
 def damage_as_error(name: str) -> Iterator[None]:
     try:
         yield
-    except (*_DAMAGE, NotImplementedError) as error:
+    except _DAMAGE as error:
         raise MalformedInput(f"{name} is a damaged or cut workbook: {str(error).rstrip('.')}.") from error
 
 

@@ -165,7 +165,7 @@ class _Tags:
 
     def _spaced_no_values(self) -> Ints:
         starts = self.starts[self.kinds == _NO_VALUE]
-        return starts[self.bytes[starts + 2] == ord(" ")]
+        return np.compress(self.bytes[starts + 2] == ord(" "), starts)
 
 
 def _row_numbers(data: Bytes, starts: Ints) -> tuple[Ints, Ints]:

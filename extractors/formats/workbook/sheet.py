@@ -182,7 +182,7 @@ def _table(cells: Cells, layout: _Layout) -> tuple[Batch, Ints, Mask | None]:
 
 
 def _distinct(rows: Ints) -> Ints:
-    return rows[np.diff(rows, prepend=-1) != 0]
+    return np.compress(np.diff(rows, prepend=-1) != 0, rows)
 
 
 def _unsaved(cells: Cells, index: int) -> str:

@@ -14,6 +14,7 @@ from extractors.formats.workbook.cells import (
     ERROR,
     ERROR_CODES,
     TEXT,
+    UNSAVED,
     Area,
     Cell,
     Piece,
@@ -23,6 +24,8 @@ from extractors.formats.workbook.cells import (
 from extractors.formats.workbook.package import encrypted
 
 _ENCRYPTED_XLSX = "EncryptedPackage".encode("utf-16-le")
+_SIGNED_BY_XLWT = b"\x5c\x00\x70\x00None  "  # the record that names the last user
+_HEADER_BYTES = 4096
 
 
 class Xls:
@@ -42,6 +45,8 @@ class Xls:
         self._styles = [format_kind(style.format_key, codes.get(style.format_key)) for style in book.xf_list]
         self.sheet_names: list[str] = book.sheet_names()
         self.from_1904 = bool(book.datemode)
+        # The format has no mark for a missing result. xlwt saves empty text for every formula.
+        self._never_calculated = _SIGNED_BY_XLWT in data[:_HEADER_BYTES]
 
     def pieces(self, sheet: str) -> Iterator[Piece]:
         return in_pieces(self._cells(sheet))
@@ -59,6 +64,8 @@ class Xls:
                         yield row + 1, column + 1, self._styles[sheet.cell_xf_index(row, column)], repr(value)
                     elif kind == xlrd.XL_CELL_ERROR:
                         yield row + 1, column + 1, ERROR, ERROR_CODES.get(value, "#ERROR!")
+                    elif value == "" and kind == xlrd.XL_CELL_TEXT and self._never_calculated:
+                        yield row + 1, column + 1, UNSAVED, ""
                     elif value != "":
                         yield row + 1, column + 1, BOOLEAN if kind == xlrd.XL_CELL_BOOLEAN else TEXT, str(value)
 

@@ -91,7 +91,7 @@ class _Block:
 
     def elements(self) -> Iterator[Any]:
         root = parse_xml(self.opening + self.data + self.closing)
-        return iter(root.iter("{*}" + self.tag.decode().rpartition(":")[2]))
+        yield from root.iter("{*}" + self.tag.decode().rpartition(":")[2])
 
     def last_row(self, before: int) -> int:
         """A row with no number of its own follows the one before it."""

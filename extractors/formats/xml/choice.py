@@ -14,6 +14,7 @@ Path = tuple[str, ...]
 
 _SAMPLE_SIZES = (1 << 16, 1 << 21)
 _PROLOG = re.compile(rb"<\?xml\s[^<>]*>|<!DOCTYPE[^\[>]*+(?:\[(?:[^\]]|\](?!\s*>))*+\]\s*)?>")
+_DAMAGE = ("ERR_TAG_NAME_MISMATCH", "ERR_GT_REQUIRED")
 _NOT_RECORDS = re.compile(rb"(?i)<html[\s>]|urn:schemas-microsoft-com:office:spreadsheet")
 
 
@@ -99,8 +100,9 @@ def _survey(sample: bytes) -> dict[Path, _Kind]:
             name = local_name(child.tag)
             # A record that was never closed seems to hold those after it.
             inner = path[: path.index(name, 1) + 1] if name in path[1:] and len(child) else (*path, name)
-            if is_damaged and (len(child) or child.attrib):  # elements after the damage seem to be at other depths
-                inner = first_paths.setdefault(name, inner)
+            if is_damaged:  # elements after the damage seem to be at other depths
+                first = first_paths.setdefault(name, inner)
+                inner = first if len(child) or child.attrib else inner
             seen[inner] += 1
             visit(child, inner)
             kinds[inner].repeats |= seen[inner] > 1
@@ -108,7 +110,7 @@ def _survey(sample: bytes) -> dict[Path, _Kind]:
             own.has_time |= not len(child) and has_time(child.tag, child.text)
 
     root = etree.fromstring(b"<_>" + _PROLOG.sub(b"", sample[: sample.rfind(b">") + 1]), parser)
-    is_damaged = any(error.type_name == "ERR_TAG_NAME_MISMATCH" for error in parser.error_log)
+    is_damaged = any(error.type_name in _DAMAGE for error in parser.error_log)
     if root is not None:
         visit(root, ())
     return {path: kind for path, kind in kinds.items() if path}
@@ -124,6 +126,6 @@ def _lone_records(kinds: dict[Path, _Kind]) -> list[Path]:
     timed = [path for path, kind in kinds.items() if kind.has_time]
     inner = [path for path in timed if len(path) > 1] or timed
     found = [path for path in inner if not any(path[:end] in inner for end in range(len(path)))]
-    children = [path for path in kinds if len(path) == 2]
+    children: list[Path] = [path for path in kinds if len(path) == 2]
     only_child = children if len(children) == 1 and kinds[children[0]].has_fields else []
     return found or [path for path, kind in kinds.items() if kind.repeats] or only_child

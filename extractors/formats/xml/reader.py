@@ -140,9 +140,10 @@ class _Document:
             if not parser.record and not parser.enclosing and not held.data.strip():
                 return None, True  # comments at most
             inside = parser.record_tag if parser.record else parser.enclosing[-1].tag if parser.enclosing else "a tag"
-            if not parser.record or not self._record_start.search(held.data, start + 1):
+            is_markup = parser.record or parser.enclosing or start >= 0
+            if is_markup and not (parser.record and self._record_start.search(held.data, start + 1)):
                 return held.reject(f"the file ends inside {shown(inside)}", max(start, 0), len(held.data), 0), True
-        if problem in _NEXT_DOCUMENT and not parser.enclosing and not parser.record and start == at:
+        if problem in _NEXT_DOCUMENT and not parser.enclosing and not parser.record and start == at and parser.offset:
             self._start_again(at)
             self._skip_declaration()
             return None, False

@@ -54,13 +54,17 @@ class Run:
 def find_run(window: bytes, parent_tag: bytes, least_bytes: int) -> Run | None:
     """`window` starts with a record."""
     first = shape_of(window[:_FIRST_RECORD_BYTES])
-    if (parent_end := window.find(b"</%b>" % parent_tag)) >= 0:
-        window = window[:parent_end]
-    if first is None or len(window) < least_bytes:
+    if first is None:
         return None
     # A trial on the start of the window spares most of the work where records vary.
-    run = _uniform_run(window, first) if _uniform_run(window[: 2 * least_bytes], first) else None
-    run = run or _varied_run(window, first)
+    starts_uniform = _uniform_run(window[: 2 * least_bytes], first) is not None
+    run = _uniform_run(window, first) if starts_uniform else None
+    if run is None:
+        siblings = window.partition(b"</%b>" % parent_tag)[0]
+        if starts_uniform and len(siblings) < len(window):
+            run = _uniform_run(siblings, first)
+        if run is None and len(siblings) >= least_bytes:
+            run = _varied_run(siblings, first)
     return run if run and len(run.data) >= least_bytes else None
 
 

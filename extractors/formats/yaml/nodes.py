@@ -52,6 +52,8 @@ def documents(data: bytes, name: str) -> Iterator[Any]:
     try:
         yield from _documents(_Loader(data), name)
     except yaml.MarkedYAMLError as error:
+        if "nesting depth" in str(error.problem):  # libyaml's own limit, met while it looks ahead
+            raise too_deep(name) from None
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise MalformedInput(f"{name} line {line} is not valid YAML: {error.problem}.") from None
     except yaml.reader.ReaderError as error:

@@ -15,7 +15,7 @@ from extractors.formats.decoding import require_utf8
 from extractors.formats.json.document import split_path
 from extractors.formats.nested import LEFT_OUT, by_column, free_name, is_timely
 from extractors.formats.stream import Stream
-from extractors.formats.yaml.nodes import Quoted, documents
+from extractors.formats.yaml.nodes import Entries, Quoted, documents
 from extractors.table import arrays, numbers
 from extractors.table.batch import Batch, Chunk, Reject, Syntax, Written
 
@@ -101,7 +101,7 @@ def _batch(records: list[Any], name: str) -> Batch:
     rows: list[dict[str, Any]] = []
     rejects, positions = [], []
     for number, record in enumerate(records, 1):
-        position = f"line {record.line}" if isinstance(record, dict) else f"record {number}"
+        position = f"line {record.line}" if isinstance(record, Entries) else f"record {number}"
         if not isinstance(record, dict) and isinstance(records[0], dict):
             reason = "it is not a mapping, as the other records are"
             rejects.append(Reject(reason, f"{name} {position}", _json(record), len(rows)))

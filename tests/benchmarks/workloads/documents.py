@@ -9,7 +9,7 @@ from tests.benchmarks.harness import Case, workload
 
 @workload("xlsx")
 def xlsx(folder, scale):
-    path = made(folder / "rows.xlsx", lambda path: telemetry(int(350_000 * scale)).write_excel(path))
+    path = made(folder / "rows.xlsx", lambda path: telemetry(int(800_000 * scale)).write_excel(path))
     yield Case(
         "file",
         {"source": path},
@@ -23,13 +23,13 @@ def xlsx(folder, scale):
 
 @workload("xml")
 def xml(folder, scale):
-    yield _xml_case(made(folder / "rows.xml", lambda path: _write_xml(path, telemetry(int(600_000 * scale)))))
+    yield _xml_case(made(folder / "rows.xml", lambda path: _write_xml(path, telemetry(int(300_000 * scale)))))
 
 
 @workload("xml-irregular")
 def irregular_xml(folder, scale):
     """One record in ten lacks a child, so that no run of records is uniform."""
-    rows = telemetry(int(600_000 * scale)).with_columns(pl.when(pl.col("code") % 10 != 3).then(pl.col("sensor2")))
+    rows = telemetry(int(300_000 * scale)).with_columns(pl.when(pl.col("code") % 10 != 3).then(pl.col("sensor2")))
     yield _xml_case(made(folder / "irregular.xml", lambda path: _write_xml(path, rows)))
 
 
