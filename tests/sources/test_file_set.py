@@ -176,6 +176,13 @@ def test_a_file_is_read_once_through_two_globs_or_a_circle_of_links(tmp_path):
     assert run(convert, tmp_path / "out", globs=globs).columns["psi"] == [0]
 
 
+def test_a_link_to_a_folder_does_not_hide_the_folder(gather, tmp_path):
+    write_all(tmp_path / "in", {"a/README": "", "b/x.csv": readings(1)})
+    (tmp_path / "in/a/link").symlink_to(tmp_path / "in/b")
+    assert gather({}, "**/b/*.csv").columns["psi"] == [1]
+    assert gather({}, "**/*.csv").columns["psi"] == [1]
+
+
 def test_a_bad_line_is_placed_in_its_own_file(gather):
     files = {"a.csv": readings(0, 1), "b.csv": readings(2, 3).replace(",3", ",x"), "c.csv": readings(4)}
     with pytest.raises(MalformedInput, match=r"b\.csv line 3"):
@@ -197,7 +204,7 @@ def test_a_run_never_reads_its_own_output_copies_or_state(tmp_path):
 
 def test_output_beside_the_input_is_refused_only_if_the_glob_could_match_it(tmp_path):
     folder = write_all(tmp_path, {"a.csv": readings(0)})
-    assert run(convert, folder, globs=f"{folder}/*.csv").columns["psi"] == [0]
+    assert by_table(run(convert, folder, globs=f"{folder}/*.csv"), "psi") == {"a.csv": [0]}
     for settings in ({"globs": f"{folder}/*"}, {"globs": f"{folder}/*.csv", "output_format": "csv"}):
         with pytest.raises(InvalidConfig, match="both searched for input and the output directory"):
             run(convert, folder, **settings)

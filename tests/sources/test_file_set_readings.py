@@ -23,6 +23,28 @@ def test_units_keep_files_apart(tmp_path):
     assert [output["units"] for output in result.manifest] == [{"thrust": "kN"}, {"thrust": "lbf"}]
 
 
+def test_preambles_may_differ_in_their_digits_but_names_may_not(tmp_path):
+    texts = [f"# serial {10**n}\n\ntime,ch{channel}\n{T0},{n}\n{T0 + 1},x\n" for n, channel in enumerate([1, 1, 2, 1])]
+    result = gather(tmp_path, *texts, column_types="ch*=int64", on_bad_record="reject")
+    assert [table.drop_columns("timestamp").to_pydict() for table in result.tables.values()] == [
+        {"ch1": [0, 1, 3]},
+        {"ch2": [2]},
+    ]
+    assert sorted(reject["position"] for reject in result.rejects) == [f"f{n}.csv line 5" for n in range(4)]
+
+
+def test_json_lines_that_start_alike_may_still_differ(tmp_path):
+    first = f'{{"time": {T0}, "a": {{"b": 1}}}}\n'
+    texts = first, first + f'{{"time": {T0}, "c": 2}}', first, first.replace(str(T0), str(T0 // SECOND))
+    result = gather(tmp_path, *texts, file_format="jsonl", file_tag="file")
+    assert [table["file"].to_pylist() for table in result.tables.values()] == [
+        ["f0.csv", "f2.csv"],
+        ["f1.csv", "f1.csv"],
+        ["f3.csv"],
+    ]
+    assert result.columns["timestamp"] == [T0] * 5
+
+
 def test_each_file_has_its_own_epoch_unit(tmp_path):
     result = gather(tmp_path, *(f"time,v\n{T0 // scale},1\n" for scale in (SECOND, 10**6, 1000, 1)))
     assert result.columns["timestamp"] == [T0] * 4
@@ -41,6 +63,27 @@ def test_another_file_does_not_decide_a_doubtful_date_order(tmp_path):
         gather(tmp_path, *texts)
     result = gather(tmp_path, *texts, timestamp_format="%d/%m/%Y %H:%M")
     assert result.tables["f0"]["timestamp"].to_pylist() == [at(2024, 5, 13, 8), at(2024, 5, 6, 8)]
+
+
+def test_nor_one_that_only_the_end_of_a_large_file_puts_in_doubt(tmp_path):
+    large = "time,v\n" + "05/05/2024 08:00,1\n" * 130_000 + "05/06/2024 08:00,2\n"
+    with pytest.raises(AmbiguousInput, match="TIMESTAMP_FORMAT"):
+        gather(tmp_path, "time,v\n13/05/2024 08:00,1\n", "time,v\n05/13/2024 08:00,1\n", large)
+
+
+def test_a_large_file_keeps_a_decimal_mark_that_it_shows_late(tmp_path):
+    large = "time;v\n" + f"{T0};1\n" * 130_000 + f"{T0};1,234\n"
+    assert gather(tmp_path, f"time;v\n{T0};2.5\n", large).tables["f1"]["v"][-1].as_py() == 1.234
+
+
+def test_small_files_that_start_alike_are_parsed_together(tmp_path, monkeypatch):
+    from extractors.clients.file_sets import sorting
+
+    judge, judged = sorting.judge, []
+    monkeypatch.setattr(sorting, "judge", lambda name, *rest, **more: judged.append(name) or judge(name, *rest, **more))
+    result = gather(tmp_path, *(f"time,{'ab'[n % 2]}\n{T0},{n}\n" for n in range(10)))
+    assert [table[1].to_pylist() for table in result.tables.values()] == [[0, 2, 4, 6, 8], [1, 3, 5, 7, 9]]
+    assert judged == ["f0.csv", "f1.csv"]
 
 
 def test_each_file_has_its_own_decimal_mark(tmp_path):

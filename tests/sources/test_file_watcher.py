@@ -49,13 +49,13 @@ def parts_in(folder):
 class TestConformance(Conformance):
     @pytest.fixture
     def subject(self, tmp_path):
-        write_all(tmp_path, {**THREE_FILES, "bad/a.csv": readings(0) + "17\n", "none/.keep": ""})
+        write_all(tmp_path, {**THREE_FILES, "none/.keep": ""})
         return Subject(
             convert,
             {"watch_dir": tmp_path / "runs", **QUICK},
             THEIR_ROWS,
             empty={"watch_dir": tmp_path / "none"},
-            broken={"watch_dir": tmp_path / "bad"},
+            broken={"timestamp_column": "missing"},
         )
 
     def test_runs_in_the_registered_platform_environment(self, probe):
@@ -175,7 +175,13 @@ def test_a_bad_file_that_is_mended_is_read(watch, inbox, caplog):
     assert running.result().columns["psi"] == [0, 1]
 
 
-def test_if_every_file_is_bad_the_run_fails_and_moves_none(watch, inbox, tmp_path):
+def test_a_damaged_file_is_set_aside_though_no_other_has_come(watch, inbox, tmp_path):
+    result = watch({"a.csv": readings(0) + "17\n"}, reject_dir=tmp_path / "bad")
+    assert (result.table.num_rows, len(result.rejects)) == (0, 1)
+    assert (names_in(inbox), names_in(tmp_path / "bad")) == ([], ["a.csv", "a.csv.reason.txt"])
+
+
+def test_if_the_settings_fit_no_file_the_run_fails_and_moves_none(watch, inbox, tmp_path):
     with pytest.raises(MalformedInput, match="TIMESTAMP_COLUMN"):
         watch({"a.csv": readings(0)}, timestamp_column="tiem", reject_dir=tmp_path / "bad")
     assert names_in(inbox) == ["a.csv"]

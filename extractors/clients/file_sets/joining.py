@@ -1,79 +1,38 @@
 """Small files end to end as one batch, since each batch costs about as much as a thousand rows."""
 
-import codecs
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import accumulate
 
 import numpy as np
 import pyarrow as pa
 
+from extractors.clients.file_sets.headers import Header
 from extractors.clients.file_sets.tags import Somewhere
 from extractors.errors import ExtractionError
 from extractors.formats.blocks import Block
-from extractors.formats.delimited.dialect import Layout
-from extractors.formats.delimited.reader import parse
-from extractors.formats.files import delimited_layout
-from extractors.formats.options import SUFFIX_FORMATS, TEXT_SUFFIXES, FormatOptions
-from extractors.formats.stream import Stream
 from extractors.table.batch import Batch, Column, Written
 
-_MOST_HEADERS = 1000
 Locate = Callable[[int], tuple[str, str | None]]
-
-
-@dataclass(frozen=True, eq=False)
-class Header:
-    """The bytes above the data of a delimited file, and what they were found to mean."""
-
-    text: bytes
-    layout: Layout
-
-
-class Headers:
-    """Files that start with the same bytes need their dialect and heading found only once."""
-
-    def __init__(self) -> None:
-        self._known: dict[Hashable, Header | None] = {}
-
-    def of(self, name: str, data: bytes, options: FormatOptions) -> Header | None:
-        key = data[: data.find(b"\n") + 1], name.rpartition(".")[2], id(options)
-        if key not in self._known and key[0] and len(self._known) < _MOST_HEADERS:
-            self._known[key] = _find_header(Stream.of_bytes(name, data), data, options)
-        header = self._known.get(key)
-        return header if header and data.startswith(header.text) and len(data) > len(header.text) else None
-
-
-def _find_header(stream: Stream, data: bytes, options: FormatOptions) -> Header | None:
-    stated = options.file_format or SUFFIX_FORMATS.get(stream.suffix)
-    may_be_table = stated == "csv" or (not stated and stream.suffix in TEXT_SUFFIXES)
-    if not may_be_table or options.encoding not in (None, "utf-8") or b"\0" in data or data.lstrip()[:1] in b"{[<":
-        return None
-    mark = len(codecs.BOM_UTF8) * data.startswith(codecs.BOM_UTF8)
-    stream.read(mark)
-    with suppress(ExtractionError):
-        layout = delimited_layout(stream, options.model_copy(update={"file_format": stated}))
-        if layout and layout.is_table and layout.heading.header == 0 and not layout.skipped_lines:
-            return Header(data[: mark + layout.data_offset], layout)
-    return None
 
 
 def join_text(header: Header, names: Sequence[str], files: Sequence[bytes]) -> tuple[Batch, list[int]] | None:
     """The rows of these files, and how many each has. None unless every line below the headers is one good row."""
-    bodies = [data[len(header.text) :] if data.endswith(b"\n") else data[len(header.text) :] + b"\n" for data in files]
+    bodies = [header.above.sub(b"", data, count=1) + (b"" if data.endswith(b"\n") else b"\n") for data in files]
     rows, joined = [body.count(b"\n") for body in bodies], b"".join(bodies)
     if b"\x1a" in joined or (b"\r" in joined and joined.count(b"\r") != joined.count(b"\r\n")):
         return None
     try:
-        batch = parse(Block(names[0], joined, line_breaks=sum(rows)), header.layout)
+        batch = header.parse(Block(names[0], joined, line_breaks=sum(rows)))
     except ExtractionError:
         return None
-    if batch.rows != sum(rows) or batch.rejects or +batch.counts or list(batch.columns) != header.layout.heading.names:
+    if batch.rows != sum(rows) or batch.rejects or +batch.counts or batch.columns.keys() != header.names:
         return None
-    batch.locate = _Lines(_starts(rows), list(names), header.layout.data_line, batch.locate)
+    batch.counts = +Counter({"preamble lines skipped": header.skipped_lines * len(files)})
+    batch.layout = header.description
+    batch.locate = _Lines(_starts(rows), list(names), header.data_line, batch.locate)
     return batch, rows
 
 
@@ -89,7 +48,9 @@ def join_batches(names: Sequence[str], batches: Sequence[Batch]) -> tuple[Batch,
     locators = [batch.locate or Somewhere(name) for name, batch in zip(names, batches, strict=True)]
     counts = sum((batch.counts for batch in batches if batch.counts), Counter[str]())
     locate = _Within(_starts(rows), locators)
-    return Batch(columns, sum(rows), first.units, counts=counts, locate=locate, live=first.live), rows
+    return Batch(
+        columns, sum(rows), first.units, counts=counts, locate=locate, layout=first.layout, live=first.live
+    ), rows
 
 
 def _joined(columns: Sequence[Column]) -> Column:

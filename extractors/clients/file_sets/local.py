@@ -69,26 +69,30 @@ class Search:
             own.require_apart(self._root, pattern)
 
     def files(self) -> list[File]:
-        found = self._walk("", self._root, [pattern.start for pattern in self._patterns], set(self._left_out))
-        return sorted(found, key=lambda file: file.name)
+        found: dict[str, File] = {}
+        for real, file in self._walk("", self._root, tuple(pattern.start for pattern in self._patterns), set()):
+            found.setdefault(real, file)
+        return sorted(found.values(), key=lambda file: file.name)
 
-    def _walk(self, below: str, real: str, progress: list[Progress], visited: set[str]) -> Iterator[File]:
+    def _walk(
+        self, below: str, real: str, progress: tuple[Progress, ...], visited: set[object]
+    ) -> Iterator[tuple[str, File]]:
         """Unlike `glob`, this fails on a folder that it may not read, and follows no link in a circle."""
-        if real.rstrip("/") in visited:
+        if (real, progress) in visited or real.rstrip("/") in self._left_out:
             return
-        visited.add(real.rstrip("/"))
+        visited.add((real, progress))
         tests = list(zip(self._patterns, progress, strict=True))
         for entry in _entries(real):
             with suppress(FileNotFoundError):  # it has gone since
                 target = Path(entry.path).resolve().as_posix() if entry.is_symlink() else real + entry.name
                 name = below + entry.name
                 if entry.is_dir():
-                    if any(inside := [pattern.enter(at, entry.name) for pattern, at in tests]):
+                    if any(inside := tuple(pattern.enter(at, entry.name) for pattern, at in tests)):
                         yield from self._walk(f"{name}/", f"{target}/", inside, visited)
                 elif any(pattern.accepts(at, entry.name) for pattern, at in tests) and entry.is_file():
                     status = entry.stat()
                     if not self._own.holds(target, self._root):
-                        yield File(self._root + name, name, status.st_size, version_of(status), self._disk)
+                        yield target, File(self._root + name, name, status.st_size, version_of(status), self._disk)
 
 
 def _entries(folder: str) -> list[os.DirEntry[str]]:

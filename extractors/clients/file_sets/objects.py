@@ -48,7 +48,9 @@ class Bucket:
     def streams(self, files: Sequence[File]) -> Generator[Stream]:
         """Blocks of one object, and of the next ones, download at the same time."""
         spans = ((file, start) for file in files for start in range(0, file.size, _BLOCK_BYTES))
-        with closing(ordered_map(self._block, spans, CONNECTIONS)) as blocks:
+        are_small = sum(file.size for file in files) < len(files) * _BLOCK_BYTES // 4
+        connections = CONNECTIONS if are_small else CONNECTIONS // 2  # each holds blocks in memory
+        with closing(ordered_map(self._block, spans, connections)) as blocks:
             for file in files:
                 own = itertools.islice(blocks, len(range(0, file.size, _BLOCK_BYTES)))
                 yield Stream.of_blocks(file.name, own)

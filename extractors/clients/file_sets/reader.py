@@ -29,6 +29,7 @@ class SetReader:
         self._settings, self._run, self._writes_parts = settings, run, writes_parts
         self.left_out = LeftOut()
         self._listed = 0
+        self._output_folder = run.output_dir and run.output_dir.as_posix()
 
     def tables(self, files: Sequence[File]) -> Generator[Table]:
         """The first shape streams to its table. The others wait in scratch space, so that each file is read once."""
@@ -76,7 +77,9 @@ class SetReader:
 
     def _table(self, first: Piece, chunks: Callable[[], Iterator[Chunk]]) -> Table:
         family, sheet = first.shape.family, first.part.sheet
-        name = table_name(first.part.name)
+        # Beside its input `run.csv` becomes `run.csv.parquet`, as with `file`.
+        is_beside = self._output_folder == first.part.key.rpartition("/")[0] and not self._writes_parts
+        name = first.part.name.rpartition("/")[2] if is_beside else table_name(first.part.name)
         if self._writes_parts:  # column types are remembered by a table's name, so a shape keeps the one that it got
             digest = hashlib.sha256(ascii((sorted(family.columns), sorted(family.units), sheet)).encode()).hexdigest()
             names = self._run.state.values.setdefault("tables", {})

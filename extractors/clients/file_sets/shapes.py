@@ -67,6 +67,10 @@ def judge(name: str, head: Sequence[Batch], options: TableOptions, is_whole: boo
         return Verdict(Reading(time), False, False)  # its own later rows must decide
     failures = {order: count for order, count in stamps.order_evidence.items() if "/" not in order}
     order = stamps.order if failures else None
+    if not is_whole and order and list(failures.values()).count(failures[order]) > 1:
+        return Verdict(Reading(time), False, False)  # so far its dates are like 05/05
+    if not is_whole and not options.decimal_mark and _shows_no_mark(batch, time):
+        mark = "?"
     runs_on = time.kind in ("rate", "clock") or stamps.repeats is not None
     unit_is_guessed = str(time.format).startswith("relative") and not options.timestamp_format
     each_date_decides = all(count == batch.rows for other, count in failures.items() if other != order)
@@ -76,11 +80,7 @@ def judge(name: str, head: Sequence[Batch], options: TableOptions, is_whole: boo
 
 def _decimal_mark(batch: Batch, time: TimeReading, options: TableOptions) -> tuple[str, bool]:
     """The mark, and whether each row shows it."""
-    cells = {
-        name: column
-        for name, column in batch.columns.items()
-        if isinstance(column, Written) and column.syntax in CELL_SYNTAXES and name not in time.columns
-    }
+    cells = _cells(batch, time)
     if options.decimal_mark or not any(_may_use_commas(column.text) for column in cells.values()):
         return options.decimal_mark or ".", True
     if all(
@@ -97,6 +97,20 @@ def _decimal_mark(batch: Batch, time: TimeReading, options: TableOptions) -> tup
             return "?", False
         raise
     return "," if any(kind.mark == "," for kind in decide_types(evidence, rules).values()) else ".", False
+
+
+def _cells(batch: Batch, time: TimeReading) -> dict[str, Written]:
+    return {
+        name: column
+        for name, column in batch.columns.items()
+        if isinstance(column, Written) and column.syntax in CELL_SYNTAXES and name not in time.columns
+    }
+
+
+def _shows_no_mark(batch: Batch, time: TimeReading) -> bool:
+    """Where the delimiter leaves room for decimal commas, which later rows may yet bring."""
+    texts = [cell.text for cell in _cells(batch, time).values() if cell.syntax is not Syntax.COMMA_SEPARATED]
+    return bool(texts) and not any(_has(t, ".", _DOTTED_NUMBER) or _has(t, ",", _COMMA_NUMBER) for t in texts)
 
 
 def _may_use_commas(text: pa.Array) -> bool:

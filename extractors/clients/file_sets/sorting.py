@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-from extractors.clients.file_sets.joining import Header, Headers, join_batches, join_text, signature
+from extractors.clients.file_sets.headers import Header, Headers
+from extractors.clients.file_sets.joining import join_batches, join_text, signature
 from extractors.clients.file_sets.shapes import Family, Reading, Shape, judge
 from extractors.clients.file_sets.tags import Tags, tag_columns, tagged
 from extractors.clients.file_sets.unpacking import Member
@@ -28,6 +29,7 @@ class Part(NamedTuple):
     """A file, or one sheet of it."""
 
     number: int
+    key: str
     name: str
     tags: Tags
     options: FormatOptions
@@ -62,11 +64,10 @@ class Sorter:
     def pieces(self, members: Iterable[Member]) -> Iterator[Piece]:
         for number, member in enumerate(members):
             stream = member.stream
-            part = Part(number, stream.name, member.tags, member.file.origin.options)
+            part = Part(number, member.file.key, stream.name, member.tags, member.file.origin.options)
             data = stream.peek(_SMALL_BYTES)
-            if len(data) < _SMALL_BYTES and (header := self._headers.of(part.name, data, part.options)):
-                heading = header.layout.heading
-                family = Family(frozenset(heading.names), frozenset(heading.units.items()), None, tuple(part.tags))
+            if len(data) < _SMALL_BYTES and (header := self._headers.of(stream, data, part.options)):
+                family = Family(header.names, frozenset(header.units.items()), None, tuple(part.tags))
                 self._wait(family, header, part, len(data)).texts.append(data)
             else:
                 for sheet, chunks in _sheets(stream, part.options):
@@ -80,7 +81,7 @@ class Sorter:
         if rest is None and head and head[-1].rows and not any(batch.rejects or batch.extras for batch in head):
             batch = head[-1]
             for empty in head[:-1]:
-                batch.counts += empty.counts
+                batch.counts, batch.layout = batch.counts + empty.counts, batch.layout or empty.layout
                 batch.units = {**empty.units, **batch.units}
             size = sum(
                 (c.text if isinstance(c, Written) else c).get_total_buffer_size() for c in batch.columns.values()

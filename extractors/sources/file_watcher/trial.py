@@ -21,6 +21,8 @@ class Trial:
     def __init__(self, settings: WatcherSettings, run: Run, folder: Path) -> None:
         self._settings, self._run, self._folder = settings, run, folder
         self.bad: dict[File, str] = {}
+        self.blames_settings = False
+        """Some bad file may be good under other settings."""
         self.rows: dict[File, int] = {}
         """Of each good file, if `MAX_RECORDS` is set."""
 
@@ -51,6 +53,7 @@ class Trial:
             except (MalformedInput, AmbiguousInput, LimitExceeded, InvalidConfig) as error:
                 if len(files) == 1:
                     self.bad[files[0]] = str(error)
+                    self.blames_settings |= isinstance(error, AmbiguousInput | InvalidConfig)
                     return []
         return self.good(files[: len(files) // 2]) + self.good(files[len(files) // 2 :])
 

@@ -27,6 +27,7 @@ class Watch:
         self._settings, self._run = settings, run
         self._inbox, self._stopper = Inbox(settings, run), Stopper(settings, run)
         self._reader = SetReader(settings, run, writes_parts=True)
+        self._doubts_settings = False
 
     def items(self) -> Iterator[Table | Checkpoint]:
         inbox, stopper, settings = self._inbox, self._stopper, self._settings
@@ -78,6 +79,10 @@ class Watch:
             rows_before = self._run.rows
             yield from as_parts(self._reader.tables(whole), self._settings)
             if trial.bad:
+                self._doubts_settings |= trial.blames_settings
+                self._run.rejects_are_normal = not self._doubts_settings or "tables" in self._run.state.values
+                for file, reason in trial.bad.items():
+                    self._run.note(f"Set {file.name} aside: {reason}")
                 yield _rejects(trial.bad)
             left_out = self._reader.left_out.keys
             read = [file for file in whole if file.key not in left_out]
@@ -105,7 +110,6 @@ class Watch:
             if local.move(file, run.local_path(settings.move_after_process or "")):
                 run.counts["files moved"] += 1
         for file, reason in bad.items():
-            run.note(f"Set {file.name} aside: {reason}")
             if settings.set_aside_in and (target := local.move(file, run.local_path(settings.set_aside_in))):
                 with writing(target.parent):
                     target.with_name(f"{target.name}.reason.txt").write_text(f"{scrub(reason)}\n", errors="replace")

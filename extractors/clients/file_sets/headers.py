@@ -1,0 +1,89 @@
+"""Knowing a small text file by its start, so that files which start alike are examined once and parsed together."""
+
+import codecs
+import re
+from collections.abc import Callable, Hashable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+
+from extractors.errors import ExtractionError
+from extractors.formats.blocks import Block
+from extractors.formats.delimited import reader as delimited
+from extractors.formats.delimited.dialect import alike_digits
+from extractors.formats.files import delimited_layout
+from extractors.formats.json import records
+from extractors.formats.options import SUFFIX_FORMATS, TEXT_SUFFIXES, FormatOptions
+from extractors.formats.stream import Stream
+from extractors.table.batch import Batch
+
+_MOST_HEADERS = 100
+_MOST_TRIES = 16  # for files whose first lines are alike
+_JSON_KEY = re.compile(rb'"([^"]*)"\s*:\s*(\{?)')
+
+
+@dataclass(frozen=True, eq=False)
+class Header:
+    above: re.Pattern[bytes]
+    """Matches all that comes before the first record."""
+    parse: Callable[[Block], Batch]
+    names: frozenset[str]
+    description: str
+    units: Mapping[str, str] = field(default_factory=dict)
+    data_line: int = 1
+    skipped_lines: int = 0
+
+
+class Headers:
+    def __init__(self) -> None:
+        self._known: dict[Hashable, list[Header | None]] = {}
+
+    def of(self, stream: Stream, data: bytes, options: FormatOptions) -> Header | None:
+        """`data` is all of the stream."""
+        line = data[: data.find(b"\n") + 1]
+        is_json = line.startswith(b"{")
+        start = tuple(_JSON_KEY.findall(line)) if is_json else alike_digits(line)
+        key = start, stream.name.rpartition(".")[2], id(options)
+        known = self._known.get(key, [])
+        if found := next((header for header in known if header and header.above.match(data)), None):
+            return found
+        if not line or len(known) >= _MOST_TRIES or len(self._known) >= _MOST_HEADERS:
+            return None
+        header = _examined(stream, data, options)
+        self._known[key] = [*known, header]
+        return header if header and header.above.match(data) else None
+
+
+def _examined(stream: Stream, data: bytes, options: FormatOptions) -> Header | None:
+    stated = options.file_format or SUFFIX_FORMATS.get(stream.suffix)
+    if options.encoding in (None, "utf-8") and b"\0" not in data:
+        with suppress(ExtractionError):
+            if stated == "jsonl" and data.startswith(b"{") and not options.records_path:
+                return _of_json_lines(Block(stream.name, data[: data.find(b"\n") + 1]))
+            if stated == "csv" or (not stated and stream.suffix in TEXT_SUFFIXES):
+                return _of_table(stream.name, data, options.model_copy(update={"file_format": stated}))
+    return None
+
+
+def _of_json_lines(first_line: Block) -> Header | None:
+    parse = partial(records.parse, in_list=False)
+    first = parse(first_line)
+    return Header(re.compile(b""), parse, frozenset(first.columns), "JSON Lines") if first.rows == 1 else None
+
+
+def _of_table(name: str, data: bytes, options: FormatOptions) -> Header | None:
+    """A preamble may differ in its digits, as a date or a serial number does. The names and units may not."""
+    text = data.removeprefix(codecs.BOM_UTF8)
+    layout = None if text.lstrip()[:1] in b"{[<" else delimited_layout(Stream.of_bytes(name, text), options)
+    if not (layout and layout.is_table and layout.heading.written):
+        return None
+    heading, lines = layout.heading, text[: layout.data_offset].splitlines(keepends=True)
+    start = len(lines) - len(heading.written)
+    if start < 0 or not all(cell.encode() in lines[start] for cell in heading.written[0]):
+        return None
+    preamble = rb"[0-9]++".join(map(re.escape, re.split(rb"[0-9]+", b"".join(lines[:start]))))
+    above = re.compile(b"(?:%b)?%b%b(?!\\Z)" % (codecs.BOM_UTF8, preamble, re.escape(b"".join(lines[start:]))))
+    parse = partial(delimited.parse, layout=layout)
+    return Header(
+        above, parse, frozenset(heading.names), str(layout), heading.units, layout.data_line, layout.skipped_lines
+    )
