@@ -17,9 +17,10 @@ from extractors.clients.api.reading import Dialect, read_tables
 from extractors.clients.api.settings import TOKEN_DESCRIPTION, ApiSettings, Pagination
 from extractors.clients.http import Request, Response, TryAgain, shown_url
 from extractors.clients.http.faults import retry_after
-from extractors.clients.http.messages import as_text, exact_json
+from extractors.clients.http.messages import exact_json
 from extractors.errors import AccessDenied, InvalidConfig, MalformedInput, RequestRejected, shown, suggestion
 from extractors.formats.options import FormatOptions
+from extractors.model import Numeral
 from extractors.runtime.declarations import TIMESTAMPS, Invocation, common
 from extractors.runtime.redaction import scrub
 from extractors.runtime.run import Run
@@ -94,7 +95,8 @@ def _typed(value: Any, declared: str | None) -> Any:
     if declared in ("Int", "Float", "Boolean") and isinstance(value, str):
         with suppress(ValueError):
             return exact_json(value)
-    return as_text(value) if declared in ("String", "ID") and type(value) in (int, float, Decimal) else value
+    is_number = type(value) in (int, float, Decimal, Numeral)
+    return str(value) if is_number and declared in ("String", "ID") else value
 
 
 class _Answer(msgspec.Struct):

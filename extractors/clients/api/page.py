@@ -30,6 +30,7 @@ from extractors.formats.stream import Stream
 from extractors.table.batch import Batch, Chunk
 from extractors.table.flatten import to_batch
 from extractors.table.text import as_text
+from extractors.table.time_choice import is_time_name
 
 _NOT_RECORDS = ("errors", "warnings", "links", "_links", "extensions")
 _SEPARATOR = re.compile(rb"\s*,\s*")
@@ -120,7 +121,10 @@ class PageReader:
             return self._parsed(page, self._options.records_path)
         path = self._path if self._path is not None else self._only_list(page, document, is_paged)
         if path is None:
-            return self._parsed(page, None)
+            self._parsed(page, None)
+            if (found := document.at(page.path)) and len(found.items) != page.count:
+                page.path = ()  # the document is itself the record, so its fields say nothing of pages
+            return page
         page.path, node = self._within(document, path)
         if node is None or node.is_empty:
             self._require_plain_emptiness(page, document, is_missing=node is None)
@@ -152,9 +156,13 @@ class PageReader:
         every = dict(document.lists())
         lists = {path: node for path, node in every.items() if not set(path[:1] + path[-1:]) & set(_NOT_RECORDS)}
         filled = [path for path, node in lists.items() if not node.is_empty]
-        if not (is_paged or len(lists) < len(every)):
+        is_one_record = not filled and any(map(is_time_name, document.members))
+        if not filled and not is_one_record:
+            self._require_no_complaint(page, document)
+        misleads = any(not node.is_empty for path, node in every.items() if path not in lists)
+        if not is_paged and (is_one_record or not misleads):
             page.path = next(iter(filled or lists), ())
-            return None  # it is read as a file would be, and may be one record
+            return None  # it is read as a file would be
         if len(filled) > 1:
             raise AmbiguousInput(
                 f"{page.where} answers with several lists of records: {listed('.'.join(path) for path in filled)}. "
@@ -165,7 +173,6 @@ class PageReader:
         if self._is_graphql:
             return _innermost(document.members["data"], ("data",))
         if is_paged and document.members:
-            self._require_no_complaint(page, document)
             raise InvalidConfig(
                 f"{page.where} answers with no list of records; it has {listed(document.paths())}. Set {self._setting}."
             )
@@ -193,7 +200,8 @@ class PageReader:
             or any(said[key].scalar is False for key in ("ok", "success") if key in said)
             or ("status" in said and str(said["status"].scalar).lower() in ("error", "fail", "failed"))
         ):
-            raise RequestRejected(f"{page.where} gave no records, and answered {answer(page.response)}.")
+            advice = "" if page.path else f" If that is itself a record, set {self._setting} to '.'."
+            raise RequestRejected(f"{page.where} gave no records, and answered {answer(page.response)}.{advice}")
 
     def _parsed(self, page: Page, records_path: str | None) -> Page:
         """Through the readers of files, at once, because the next request may depend on the number of rows."""

@@ -1,6 +1,7 @@
 """An API's endpoints as tables."""
 
 import re
+from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -29,6 +30,7 @@ from extractors.table.flatten import to_batch
 
 WHOLE_ANSWER_BYTES = 8 * MIB
 """With no paging set, a larger answer is streamed."""
+_CHUNKS_AHEAD = 4
 _END_BYTES = 1 << 16
 _JSON_LINES = re.compile(rb"\}\r?\n\{")
 
@@ -57,16 +59,17 @@ def read_tables(endpoints: Sequence[Endpoint], dialect: Dialect, settings: ApiSe
         return
     for endpoint in endpoints:
         reading = _Reading(endpoint, dialect, settings, run)
-        with closing(_fetched_ahead(reading.chunks(), reading.client)) as chunks:
+        ahead = 1 if reading.may_stop_early else _CHUNKS_AHEAD
+        with closing(_fetched_ahead(reading.chunks(), reading.client, ahead)) as chunks:
             yield Table(endpoint.name(dialect.name), chunks, live=True, ordered_by_cursor=settings.sorted_by_cursor)
 
 
-def _fetched_ahead(chunks: Generator[Chunk], client: Client) -> Generator[Chunk]:
+def _fetched_ahead(chunks: Generator[Chunk], client: Client, count: int) -> Generator[Chunk]:
     """On a thread of their own, so that the server is never kept waiting while rows are parsed and written."""
     with closing(chunks), ThreadPoolExecutor(1) as pool, client:  # closing the client ends the thread's waits
-        coming = pool.submit(next, chunks, None)
-        while (chunk := coming.result()) is not None:
-            coming = pool.submit(next, chunks, None)
+        coming = deque(pool.submit(next, chunks, None) for _ in range(count))
+        while (chunk := coming.popleft().result()) is not None:
+            coming.append(pool.submit(next, chunks, None))
             yield chunk
 
 
@@ -83,6 +86,7 @@ class _Reading:
         self._reader = PageReader(
             dialect.options, dialect.path_setting, settings.allow_missing_records, dialect.is_graphql
         )
+        self.may_stop_early = bool(settings.max_records) or run.output_dir is None
         first = self._paginator.request(self._paginator.first)
         self.client = Client(settings, run, first.url, inspect=dialect.inspect)
 
@@ -141,9 +145,8 @@ class _Reading:
 
     def _walk(self, position: Any, first: Page | None = None) -> Iterator[Chunk]:
         walk = Walk(self.client, self._paginator, self._reader, self._settings.concurrency)
-        may_stop_early = bool(self._settings.max_records) or self._run.output_dir is None
         return page_chunks(
-            self._limited(walk, walk.pages(position, first)), self._dialect.unwraps_edges, may_stop_early
+            self._limited(walk, walk.pages(position, first)), self._dialect.unwraps_edges, self.may_stop_early
         )
 
     def _limited(self, walk: Walk, pages: Generator[Page]) -> Iterator[Page]:

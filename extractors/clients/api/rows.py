@@ -98,7 +98,7 @@ def _completed(chunk: Chunk, values: Mapping[str, Any]) -> Batch:
     batch = to_batch(chunk)
     columns, extras = dict(batch.columns), dict(batch.extras)
     for name, value in values.items() if batch.rows else ():
-        text, is_text, own = arrays.text_scalar(as_text(value)), isinstance(value, str), columns.get(name)
+        text, is_text, own = arrays.text_scalar(as_text(value)), type(value) is str, columns.get(name)
         if own is None:
             extras[name] = Written(pa.repeat(text, batch.rows), Syntax.JSON, is_text)
         elif isinstance(own, Written) and own.syntax is Syntax.JSON and own.text.null_count:

@@ -3,10 +3,13 @@
 from collections import deque
 from collections.abc import Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any
 
+from extractors.clients.api.document import Node
 from extractors.clients.api.page import Page, PageReader
 from extractors.clients.api.paginators import PageNumber, Paginator
+from extractors.clients.api.signs import as_flag
 from extractors.clients.api.tally import Outlook, Tally
 from extractors.clients.http import Client, TryAgain
 from extractors.clients.http.messages import Response, as_text
@@ -22,15 +25,17 @@ from extractors.limits import MIB
 
 MOST_EMPTY_PAGES = 1000
 _BYTES_IN_FLIGHT = 32 * MIB
+_LONG_PAGE_BYTES = 1 << 16
+_END_BYTES = 1 << 12
 
 
 class Walk:
     def __init__(self, client: Client, paginator: Paginator, reader: PageReader, concurrency: int) -> None:
         self._client, self._paginator, self._reader = client, paginator, reader
-        self._concurrency = concurrency if paginator.is_numbered else 1
+        self._concurrency = concurrency
         self._pool = ThreadPoolExecutor(self._concurrency)
         self._asked: deque[tuple[Any, Future[Response]]] = deque()
-        self._width = 1
+        self._width = 0
         self.tally = Tally(paginator)
         self.has_more = False
         """Whether a page would be asked for after the one last yielded."""
@@ -96,18 +101,34 @@ class Walk:
         raise self._repeat(page, "gave the same rows for two pages")
 
     def _fetch(self, position: Any, last: Page | None = None) -> Page:
-        if self._concurrency == 1 or last is None:
-            return self._reader.read(self._client.fetch(self._paginator.request(position)))
-        if self._asked and self._asked[0][0] != position:  # the last page was of another size than foretold
+        if self._asked and self._asked[0][0] != position:  # the last page was not as foretold
             for _, future in self._asked:
                 future.cancel()
             self._asked.clear()
             self._width = 0
         self._width = min(self._width + 1, self._concurrency)
-        while len(self._asked) < self._pages_wanted(last):
-            ahead = self._paginator.after(self._asked[-1][0], last) if self._asked else position
-            self._asked.append((ahead, self._pool.submit(self._client.fetch, self._paginator.request(ahead))))
-        return self._reader.read(self._asked.popleft()[1].result())
+        if not self._asked:
+            self._ask(position)
+        while last and self._paginator.is_numbered and len(self._asked) < self._pages_wanted(last):
+            self._ask(self._paginator.after(self._asked[-1][0], last))
+        response = self._asked.popleft()[1].result()
+        if last and not self._paginator.is_numbered and self._concurrency > 1:
+            self._ask_for_the_next_early(position, response, last)
+        return self._reader.read(response)
+
+    def _ask(self, position: Any) -> None:
+        self._asked.append((position, self._pool.submit(self._client.fetch, self._paginator.request(position))))
+
+    def _ask_for_the_next_early(self, position: Any, response: Response, last: Page) -> None:
+        """The two ends of a long page show its cursor, so the server need not wait while the middle is checked."""
+        settings, content = self._paginator.settings, response.content
+        if len(content) < _LONG_PAGE_BYTES or settings.most("max_pages") or settings.stop_conditions:
+            return
+        ends = Page(response, Node.of_ends(content[:_END_BYTES], content[-_END_BYTES:]), last.path)
+        with suppress(ExtractionError):  # the whole page will show what is wrong, if anything is
+            more = ends.find(settings.has_more_path) if settings.has_more_path else ends.signs.get("more")
+            if not (more and as_flag(more.value) is False) and (guess := self._paginator.after(position, ends)):
+                self._ask(guess)
 
     def _pages_wanted(self, last: Page) -> int:
         """One more after each page that came as foretold, so a short listing gets few needless requests."""

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 import httpx
+import msgspec
 from isal import isal_zlib
 
 from extractors import limits
@@ -12,6 +13,7 @@ from extractors.errors import LimitExceeded, MalformedInput
 
 _GZIP_MAGIC = 0x1F
 _ZLIB_METHOD = 8
+_VALUES = msgspec.json.Decoder(msgspec.Raw)
 
 
 def raw_blocks(response: httpx.Response) -> Iterator[bytes]:
@@ -50,6 +52,18 @@ def decoded(blocks: Iterable[bytes], response: httpx.Response) -> Iterator[bytes
                 break
     if inflater and not inflater.eof:
         raise TryAgain("its compressed answer was cut short")
+
+
+def require_json_end(content: bytes, response: httpx.Response) -> None:
+    """Where the end of the connection is the end of the body, only the content can show a cut."""
+    headers = response.headers
+    is_unframed = "content-length" not in headers and "transfer-encoding" not in headers
+    if is_unframed and "json" in headers.get("content-type", "") and content.startswith((b"{", b"[")):
+        try:
+            _VALUES.decode_lines(content)
+        except (msgspec.DecodeError, RecursionError) as error:
+            if "truncated" in str(error):
+                raise TryAgain("its answer was cut short") from None
 
 
 def take(blocks: Iterator[bytes], size: int) -> bytes:

@@ -15,7 +15,7 @@ import httpx
 
 from extractors import __version__, limits
 from extractors.clients.http.auth import Auth, Basic, configured_auth
-from extractors.clients.http.bodies import decoded, raw_blocks, take
+from extractors.clients.http.bodies import decoded, raw_blocks, require_json_end, take
 from extractors.clients.http.connections import Transport, tls_context
 from extractors.clients.http.faults import TryAgain, answer, retry_after, status_error, transport_fault
 from extractors.clients.http.messages import Origin, Request, Response, linked_url, origin, parse_url, shown_url
@@ -152,6 +152,7 @@ class Client:
                 f"A page from {shown_url(response.url)} is larger than {PAGE_BYTES // limits.MIB} MiB. "
                 "Ask for smaller pages."
             )
+        require_json_end(content, response)
         whole = Response(response.url, response.status_code, response.headers, content)
         if self._inspect:
             self._inspect(whole)

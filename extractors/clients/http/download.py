@@ -11,7 +11,7 @@ from pathlib import PurePosixPath
 
 import httpx
 
-from extractors.clients.http.bodies import decoded, raw_blocks, take
+from extractors.clients.http.bodies import decoded, raw_blocks, require_json_end, take
 from extractors.clients.http.client import Client
 from extractors.clients.http.faults import TryAgain, http_date
 from extractors.clients.http.messages import Request, Response, shown_url
@@ -104,6 +104,8 @@ class _Body:
         first = self._response = self._client.start(self._request)
         blocks = decoded(self._resuming(first), first)
         head = Response(first.url, first.status_code, first.headers, take(blocks, head_bytes))
+        if len(head.content) <= head_bytes:
+            require_json_end(head.content, first)
         self._is_committed = True
         return head, self._to_the_end(blocks)
 

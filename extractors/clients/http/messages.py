@@ -11,8 +11,14 @@ import httpx
 import msgspec
 
 from extractors.errors import AccessDenied, InvalidConfig, MalformedInput
+from extractors.model import Numeral
 
-_ENCODER = msgspec.json.Encoder(decimal_format="number")
+
+def _encodable(value: Any) -> Any:
+    return msgspec.Raw(value.encode()) if isinstance(value, Numeral) else str(value)
+
+
+_ENCODER = msgspec.json.Encoder(decimal_format="number", enc_hook=_encodable)
 exact_json = msgspec.json.Decoder(float_hook=Decimal).decode
 
 Origin = tuple[str, str, int | None]

@@ -32,6 +32,7 @@ GZIP = {"Content-Encoding": "gzip"}
         *(Reply("busy", status) for status in (408, 429, 500, 502, 503, 504)),
         Reply("slow down", 403, {"Retry-After": 0}),
         HANG_UP,
+        Reply(BODY, headers={"Content-Length": None, "Content-Type": "application/json"}, cut_at=10),
         Reply(b'[{"id": 7}, {"id": 8}]', cut_at=12),
         lambda _: Reply(iter([b'[{"id": 7}']), cut_at=0),
         Reply(gzip.compress(BODY)[:-9], headers=GZIP),

@@ -135,3 +135,10 @@ def test_a_nodestream_remote_file_job_whose_urls_a_parameter_overrides(run_job, 
     """
     assert run_job(job, remote_file, url=other).columns["id"] == ALL[5:]
     assert run_job(job, remote_file).columns["id"] == ALL
+
+
+def test_numbers_in_a_jobs_body_stay_numbers_with_all_their_digits(run_job, server):
+    server.route("/r/*", DATA)
+    result = run_job('url: SERVER/r/{lat}\nparams: {lat: 48.12345678}\nbody: {lat: 48.12345678, v: 1.10, text: "1.10"}')
+    assert server.requests[0].body == b'{"lat":48.12345678,"v":1.10,"text":"1.10"}'
+    assert result.columns["lat"] == [48.12345678] * 25

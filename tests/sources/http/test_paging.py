@@ -2,6 +2,7 @@ import threading
 
 import pytest
 
+from extractors.clients.api import rows as api_rows
 from extractors.clients.api import walk
 from extractors.errors import (
     AmbiguousInput,
@@ -13,6 +14,7 @@ from extractors.errors import (
 )
 from tests.support.apis import by_offset, by_page, rows
 from tests.support.http import Reply
+from tests.support.servers import wait_until
 
 DATA = rows(47)
 ALL = list(range(47))
@@ -311,7 +313,7 @@ def test_has_more_with_no_cursor_is_an_error(fetch, server):
 )
 def test_a_failure_in_a_200_is_not_the_end(fetch, server, last, error):
     with pytest.raises(error):
-        fetch(server.route("/r", {"data": rows(10)}, last, {"data": []}), pagination="offset")
+        fetch(server.route("/r", {"data": rows(10)}, last, {"data": []}), pagination="offset", concurrency=1)
 
 
 @pytest.mark.parametrize("last", [{}, {"kind": "list"}, {"kind": "list", "data": None}, [], Reply(status=204)])
@@ -346,3 +348,27 @@ def test_max_pages_stops_and_says_so(fetch, server, caplog):
 def test_a_limit_param_alone_sends_batch_size(fetch, server):
     fetch(server.route("/r", by_offset(DATA)), pagination={"type": "offset", "limit_param": "limit"}, batch_size=7)
     assert set(asked(server, "limit")) == {"7"}
+
+
+@pytest.mark.parametrize("note", ["", "x" * 9000])
+def test_long_pages_are_each_asked_for_once_wherever_their_cursor_is(fetch, server, note):
+    data = [{**row, "notes": [{"next_cursor": "x" * 9000}]} for row in DATA]
+
+    def wrap(page, token):
+        return {"data": page, "next_cursor": token or "spent", "has_more": bool(token), "note": note}
+
+    assert ids(fetch(server.route("/r", by_cursor(wrap, data)), pagination="cursor")) == ALL
+    assert asked(server, "cursor") == [None, "at/10=", "at/20=", "at/30=", "at/40="]
+
+
+def test_the_next_page_is_fetched_while_the_last_is_parsed(fetch, server, monkeypatch):
+    parse = api_rows.parse
+
+    def parse_once_the_next_is_asked_for(*arguments, **options):
+        wait_until(lambda: len(server.requests) > 2)
+        return parse(*arguments, **options)
+
+    monkeypatch.setattr(api_rows, "parse", parse_once_the_next_is_asked_for)
+    data = [{**row, "note": "x" * 120_000} for row in DATA]
+    url = server.route("/r", by_cursor(lambda page, token: {"data": page, "next_cursor": token}, data))
+    assert ids(fetch(url, pagination="cursor")) == ALL

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from extractors.errors import AmbiguousInput, InvalidConfig, MalformedInput
+from extractors.errors import AmbiguousInput, InvalidConfig, MalformedInput, RequestRejected
 from tests.support.apis import by_offset, rows
 from tests.support.files import SECOND, T0
 from tests.support.http import Reply
@@ -207,3 +207,24 @@ def test_several_urls_give_a_table_each_and_shards_share_them(fetch, server):
     }
     assert [fetch(urls, shard=f"{index}/2").columns["id"] for index in (0, 1)] == [[0, 1, 2, 3], [1, 2]]
     assert fetch(urls, max_records=3).columns["id"] == [0, 1, 1]
+
+
+def test_a_timed_object_is_one_record_whatever_its_fields_are_called(fetch, server):
+    record = {"time": 1715673600, "count": 5, "error": "E12", "tags": [], "warnings": [{"a": 1}]}
+    assert fetch(server.route("/r", record)).columns == {
+        "timestamp": [T0],
+        "count": [5],
+        "error": ["E12"],
+        "tags": ["[]"],
+        "warnings": ['[{"a":1}]'],
+    }
+
+
+@pytest.mark.parametrize(
+    "answer", [{"ok": False, "why": "key"}, {"data": [], "error": "key"}, {"errors": [{"a": "key"}]}]
+)
+def test_a_failure_in_a_200_is_not_a_row(fetch, server, answer):
+    url = server.route("/r", answer)
+    with pytest.raises(RequestRejected, match=r"gave no records.*key"):
+        fetch(url)
+    assert fetch(url, records_path=".").table.num_rows == 1

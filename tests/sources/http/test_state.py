@@ -86,8 +86,8 @@ def test_state_stays_put_when_a_page_or_the_copy_fails(poll, data, server, tmp_p
 
 def test_damaged_foreign_and_later_state_is_refused_before_any_request(poll, data, server, url, tmp_path):
     data += rows(2)
-    poll(token="first-token")
-    assert poll(token="second-token", timeout=5) == []
+    poll(token="first-token", concurrency=1)
+    assert poll(token="second-token", concurrency=1) == []
     state, asked = tmp_path / "state.json", len(server.requests)
     saved = state.read_text()
     assert "token" not in saved
