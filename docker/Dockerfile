@@ -49,4 +49,6 @@ RUN --mount=type=secret,id=ca-bundle --mount=type=secret,id=index-url \
 FROM ${KIND}
 ARG MODULE=extractors.sources.file
 ARG HOSTED=
+# This check must come before ENV: podman's cache tells the values of arguments apart only at a RUN.
+RUN /opt/extractors/bin/python -I -B -c "from ${MODULE} import convert"
 ENV EXTRACTORS_MODULE=${MODULE} EXTRACTORS_HOSTED=${HOSTED}

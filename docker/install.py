@@ -30,6 +30,10 @@ UNUSED = [
     "pyarrow/*flight*",
     # Object stores are reached without Arrow's own clients.
     *(f"pyarrow/{name}.*" for store in ("azure", "gcs", "s3") for name in (f"_{store}fs", f"libarrow_{store}")),
+    # Of SciPy, only the reader of MAT files is used.
+    "scipy.libs",
+    *(f"scipy/{name}" for name in ("cluster", "fft", "fftpack", "integrate", "interpolate", "linalg", "ndimage")),
+    *(f"scipy/{name}" for name in ("odr", "optimize", "signal", "spatial", "special", "stats")),
     # The SDK's video conversion and live streaming.
     "ffmpeg",
     "future",

@@ -1,4 +1,7 @@
-"""Regenerates the pinned requirements from pyproject.toml: `python docker/pin.py [--upgrade]`. It needs uv."""
+"""Regenerates the pinned requirements from pyproject.toml: `python docker/pin.py [--upgrade]`.
+
+It runs in the development environment.
+"""
 
 import subprocess
 import sys
@@ -6,6 +9,8 @@ import tempfile
 import tomllib
 from importlib.metadata import version
 from pathlib import Path
+
+from extractors.catalog.discovery import built_in_modules
 
 HERE = Path(__file__).resolve().parent
 LISTS = HERE / "requirements"
@@ -33,10 +38,8 @@ def main(upgrade: bool) -> None:
         resolve("--all-extras", "--output-file", everything)
         base = resolve("--constraint", everything)
         lists = {"base": base, "none": []}
-        for extra in sorted(extras.keys() - {"all"}):
-            if extras[extra]:
-                pins = resolve("--extra", extra, "--constraint", everything)
-                lists[extra] = [pin for pin in pins if pin not in base]
+        for extra in sorted(extras.keys() & built_in_modules().keys()):
+            lists[extra] = [pin for pin in resolve("--extra", extra, "--constraint", everything) if pin not in base]
     for stale in LISTS.glob("*.txt"):
         stale.unlink()
     for name, pins in lists.items():

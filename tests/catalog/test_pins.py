@@ -45,7 +45,7 @@ def test_every_pin_is_exact_and_names_no_address():
 
 
 def test_no_list_outlives_its_extra():
-    assert {path.stem for path in LISTS.iterdir()} <= {"base", "none", *EXTRAS}
+    assert {path.stem for path in LISTS.iterdir()} <= {"base", "none", *EXTRAS.keys() & built_in_modules().keys()}
 
 
 def test_images_keep_every_aws_service_that_is_called():

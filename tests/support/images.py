@@ -102,7 +102,12 @@ def size(name):
 def run_arguments(variables, inputs, output, network="none"):
     """`podman run` under the platform's conditions: an unknown user with no capabilities, and a read-only root."""
     arguments = ["run", "--rm", "--pull=never", f"--network={network}", f"--user={PLATFORM_UID}:{PLATFORM_UID}"]
-    arguments += ["--read-only", "--read-only-tmpfs=false", "--passwd=false", "--tmpfs=/home:mode=1777"]
+    arguments += [
+        "--read-only",
+        "--read-only-tmpfs=false",
+        "--passwd=false",
+        "--mount=type=tmpfs,destination=/home,U=true",
+    ]
     arguments += ["--cap-drop=all", "--security-opt=no-new-privileges", "--memory=1g"]
     arguments += [f"--volume={inputs}:/input:ro"] if inputs else []
     if output:
