@@ -7,6 +7,7 @@ import json
 import os
 import tempfile
 import uuid
+import warnings
 from collections.abc import Callable
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
@@ -185,7 +186,9 @@ class RabbitMq(_Broker):
     def channel(self):
         import pika
 
-        with pika.BlockingConnection(pika.URLParameters(self.url)) as connection:
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            connection = pika.BlockingConnection(pika.URLParameters(self.url))
+        with connection:
             yield connection.channel()
 
     def waiting(self, queue):

@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+import warnings
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -65,7 +66,8 @@ class RabbitConsumer(Consumer):
         settings = self._settings
         with self._calling():
             self._disconnect()
-            self._connection = pika.BlockingConnection(self._parameters)
+            with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # it lasts through pika 1.x
+                self._connection = pika.BlockingConnection(self._parameters)
             self._channel = self._connection.channel()
             self._waiting = self._channel.queue_declare(settings.queue, passive=True).method.message_count
             if settings.exchange and self._run.acknowledges:

@@ -1,0 +1,76 @@
+import pytest
+from paho.mqtt.packettypes import PacketTypes
+from paho.mqtt.properties import Properties
+
+from extractors.errors import AccessDenied, InvalidConfig
+from tests.support.brokers import PASSWORD, USER, started
+from tests.support.servers import wait_until
+from tests.support.streams import drain, following, numbered, numbers_in, rest_of, take
+
+
+@pytest.fixture
+def mosquitto():
+    return started("mqtt")
+
+
+def test_wildcards_bare_values_and_a_client_id_that_lasts_by_default(mosquitto, tmp_path):
+    feed = mosquitto.feed()
+    feed.settings = {"url": f"mqtt://127.0.0.1:{mosquitto.port}", "username": USER, "password": PASSWORD}
+    feed.settings["topics"] = [f"{feed.name}/+/psi", f"{feed.name}/log/#"]
+    feed.send(["1.5"], topic="a/psi", retain=True)
+    assert take(feed, tmp_path, 1).columns["_retained"] == [1]
+    properties = Properties(PacketTypes.PUBLISH)
+    properties.UserProperty = ("site", "b")
+    feed.send(["9"], topic="a/rpm")
+    feed.send(["2.5"], topic="b/psi", properties=properties)
+    feed.send([{"n": 3}], topic="log/x/y")
+    columns = take(feed, tmp_path, 2).columns
+    del columns["timestamp"]
+    assert columns == {
+        "value": [2.5, None],
+        "n": [None, 3],
+        "_topic": [f"{feed.name}/b/psi", f"{feed.name}/log/x/y"],
+        "_headers.site": ["b", None],
+    }
+
+
+@pytest.mark.parametrize(("version", "most_parts"), [("5", 1), ("3.1.1", 3)])
+def test_the_brokers_window_neither_stalls_the_run_nor_forces_tiny_files(mosquitto, tmp_path, version, most_parts):
+    feed = mosquitto.feed(protocol_version=version)
+    feed.send(numbered(500))
+    result = take(feed, tmp_path, 500)
+    assert result.columns["n"] == list(range(500))
+    assert len(result.tables) <= most_parts
+    assert (list(result.directory.glob(".*")), rest_of(feed, tmp_path, 0)) == ([], [])
+
+
+def test_spooled_messages_survive_several_kills(mosquitto, tmp_path):
+    def is_spooled(number):
+        return any(b'{"n": %d}' % number in path.read_bytes() for path in out.glob(".*.spool"))
+
+    feed, out = mosquitto.feed(protocol_version="3.1.1"), tmp_path / "out"
+    for kill in range(2):
+        feed.send(numbered(200, 200 * kill))
+        with following(feed, out, part_seconds=900):
+            wait_until(lambda: is_spooled(200 * kill + 199))  # noqa: B023
+    assert 399 not in numbers_in(out)
+    with following(feed, out, part_seconds=0.1):
+        wait_until(lambda: set(numbers_in(out)) == set(range(400)))
+
+
+def test_tls_trusts_only_what_it_is_told_to(mosquitto, tmp_path):
+    feed, files = mosquitto.feed(), mosquitto.certificates
+    feed.send(numbered(1))
+    url = mosquitto.url.replace("mqtt:", "mqtts:").replace(str(mosquitto.port), str(mosquitto.tls_port))
+    with pytest.raises(AccessDenied, match="ca_cert"):
+        take(feed, tmp_path, 1, url=url)
+    own = {"client_cert": files / "client.pem", "client_key": files / "client.key"}
+    assert take(feed, tmp_path, 1, url=url, ca_cert=files / "ca.pem", **own).columns["n"] == [0]
+
+
+@pytest.mark.parametrize(
+    ("wrong", "message"), [({"acknowledge": False}, "cannot honour false"), ({"topics": "a/#/b"}, "no topic filter")]
+)
+def test_what_mqtt_cannot_do_is_refused(mosquitto, tmp_path, wrong, message):
+    with pytest.raises(InvalidConfig, match=message):
+        drain(mosquitto.feed(), tmp_path, **wrong)

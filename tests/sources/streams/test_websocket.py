@@ -1,0 +1,129 @@
+# ruff: noqa: F811
+import json
+import logging
+import socket
+import threading
+from contextlib import suppress
+
+import pytest
+from websockets.exceptions import ConnectionClosed
+from websockets.frames import Opcode
+
+from extractors.errors import AccessDenied, InvalidConfig, SourceUnavailable
+from extractors.sources.websocket import convert
+from extractors.testing import run
+from tests.support.brokers import websocket_server
+from tests.support.http import certificates  # noqa: F401
+from tests.support.streams import numbers_in
+
+QUICK = {"reconnect_delay": 0, "idle_seconds": 120}
+
+
+def linger(connection):
+    with suppress(ConnectionClosed):
+        connection.recv()
+
+
+def test_subscriptions_are_sent_on_each_connection_and_the_break_is_a_gap(tmp_path, caplog):
+    heard = []
+
+    def feed(connection):
+        heard.append([connection.recv(), connection.recv(), connection.request.headers["X-Site"]])
+        connection.send(json.dumps({"n": len(heard)}))
+        connection.socket.shutdown(socket.SHUT_RDWR) if len(heard) == 1 else linger(connection)
+
+    caplog.set_level(logging.INFO)
+    with websocket_server(feed) as url:
+        job = {"type": "websocket", "url": url, "subscribe_messages": [{"op": "join", "depth": 5}, "GO"]}
+        result = run(convert, tmp_path, **job, headers={"X-Site": "b"}, data_format="json", max_records=2, **QUICK)
+    assert (result.columns["n"], heard) == ([1, 2], [['{"op": "join", "depth": 5}', "GO", "b"]] * 2)
+    assert "Gap: the connection was down between" in caplog.text
+    assert "1 gaps" in caplog.text
+
+
+@pytest.mark.parametrize("compression", [None, "deflate"])
+def test_text_binary_and_fragmented_messages(tmp_path, compression):
+    def feed(connection):
+        for message in (
+            '{"n": 0}',
+            b'{"n": 1}',
+            ['{"n"', ": 2", "}"],
+            b"\x08\x96\x01",
+            json.dumps([{"n": 3}] * 30_000),
+        ):
+            connection.send(message)
+
+    with websocket_server(feed, compression=compression) as url:
+        result = run(convert, tmp_path, url=url, reconnect=False, **QUICK)
+    assert (result.columns["n"], [reject["raw"] for reject in result.rejects]) == ([0, 1, 2] + [3] * 30_000, ["089601"])
+
+
+def test_what_was_received_is_written_when_the_server_is_lost_for_good(tmp_path):
+    requests = []
+
+    def only_once(connection, request):
+        requests.append(request)
+        return connection.respond(503, "later") if len(requests) > 1 else None
+
+    def feed(connection):
+        connection.send('{"n": 0}')
+        connection.close(1011)
+
+    with websocket_server(feed, process_request=only_once) as url, pytest.raises(SourceUnavailable, match="503"):
+        run(convert, tmp_path, url=url, max_reconnects=2, **QUICK)
+    assert (numbers_in(tmp_path), len(requests)) == ([0], 3)
+
+
+def test_pings_go_both_ways(tmp_path):
+    def feed(connection):
+        pinged, process = threading.Event(), connection.process_event
+        connection.process_event = lambda frame: pinged.set() if frame.opcode is Opcode.PING else process(frame)
+        connection.send(json.dumps({"pinged": pinged.wait(60), "answered": connection.ping().wait(60)}))
+
+    with websocket_server(feed) as url:
+        columns = run(convert, tmp_path, url=url, ping_interval=0.05, ping_timeout=120, max_records=1, **QUICK).columns
+    assert (columns["pinged"], columns["answered"]) == ([1], [1])
+
+
+def test_a_server_that_answers_no_ping_is_lost(tmp_path):
+    def deaf(connection):
+        with connection.protocol_mutex:
+            over.wait(60)
+
+    over = threading.Event()
+    with websocket_server(deaf) as url:
+        with pytest.raises(SourceUnavailable, match="ping_timeout"):
+            run(convert, tmp_path, url=url, ping_interval=0.05, ping_timeout=0.1, reconnect=False, **QUICK)
+        over.set()
+
+
+def test_subscribing_waits_for_the_login_to_be_accepted(tmp_path):
+    def feed(connection):
+        connection.send("welcome")
+        connection.send("signed in" if connection.recv() == "key=1" else "bad key")
+        with suppress(ConnectionClosed):
+            connection.send(json.dumps({"asked": connection.recv()}))
+
+    with websocket_server(feed) as url:
+        job = {"url": url, "auth_ack": "signed in", "auth_fail": "bad key", "auth_ack_timeout": 60, **QUICK}
+        result = run(convert, tmp_path, **job, subscribe_messages=["key=1", "pumps"], max_records=1)
+        with pytest.raises(AccessDenied, match="auth_fail"):
+            run(convert, tmp_path, **job, subscribe_messages="key=2")
+    assert (result.columns["asked"], result.rejects) == (["pumps"], [])
+
+
+def test_tls_trusts_only_what_it_is_told_to(tmp_path, certificates):
+    def feed(connection):
+        connection.send(json.dumps({"spoken": connection.subprotocol}))
+
+    with websocket_server(feed, ssl=certificates.server_context(), subprotocols=["v2"]) as url:
+        job = {"url": url, "subprotocols": ["v2"], "max_records": 1, **QUICK}
+        assert run(convert, tmp_path, **job, ca_cert=certificates / "ca.pem").columns["spoken"] == ["v2"]
+        with pytest.raises(AccessDenied, match="ca_cert"):
+            run(convert, tmp_path, **job)
+
+
+@pytest.mark.parametrize("wrong", [{"url": "http://127.0.0.1:1/"}, {"headers": {"X-Site": "a\r\nX-Other: b"}}])
+def test_a_wrong_address_or_header_is_refused(tmp_path, wrong):
+    with websocket_server(linger) as url, pytest.raises(InvalidConfig):
+        run(convert, tmp_path, **{"url": url, **wrong})
