@@ -77,7 +77,7 @@ def group_by_time(
     """Each time vector with the channels of its length in its group or below it, and the channels that have none."""
     clocks = _time_vectors(recording, channels)
     tables: dict[Channel, list[Channel]] = {clock: [] for clock in clocks.values()}
-    untimed = []
+    untimed: list[Channel] = []
     for channel in (channel for channel in channels if channel not in tables):
         scopes = ((channel.path[:depth], channel.length) for depth in reversed(range(len(channel.path))))
         clock = next((clocks[scope] for scope in scopes if scope in clocks), None)

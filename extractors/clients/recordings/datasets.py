@@ -67,8 +67,9 @@ def _channels(recording: Recording, dataset: Dataset, lengths: set[int]) -> Iter
     for column in range(width):
         path = _numbered(dataset.path, [column] if width > 1 else [])
         for leaf, steps, dtype in _leaves(path, dataset.dtype, ((slice(None), column),)):
-            unit = dataset.units.get(leaf[-1].partition("[")[0]) or dataset.units.get("", "")
-            words = (dtype.metadata or {}).get("enum")
+            member = next((step for step in steps if isinstance(step, str)), "")
+            unit = dataset.units.get(member) or dataset.units.get("", "")
+            words = _h5py_note(dtype, "enum")
             if not _is_plain(dtype):
                 recording.leave_out(".".join(leaf), "a column cannot hold its type exactly")
                 continue
@@ -108,9 +109,13 @@ def _numbered(path: Scope, index: Sequence[int]) -> Scope:
     return (*path[:-1], path[-1] + "".join(f"[{number}]" for number in index))
 
 
+def _h5py_note(dtype: np.dtype[Any], key: str) -> Any:
+    return dtype.metadata.get(key) if dtype.metadata else None
+
+
 def _is_plain(dtype: np.dtype[Any]) -> bool:
     if dtype.kind == "O":  # text of any length, rather than a reference or a ragged array
-        return (dtype.metadata or {}).get("vlen") in (str, bytes)
+        return _h5py_note(dtype, "vlen") in (str, bytes)
     return dtype.kind in "biuSUV" or (dtype.kind == "f" and dtype.itemsize <= 8)
 
 

@@ -151,7 +151,7 @@ def _units(item: h5py.Dataset) -> dict[str, str]:
     """One unit for the whole, or for a compound type a list with one for each field, or `FIELD_units`."""
     names = {_text(name).lower(): name for name in item.attrs}
     fields = item.dtype.names or ()
-    units = {}
+    units: dict[str, str] = {}
     for word in reversed(_UNIT_ATTRIBUTES):
         if word in names:
             listed = np.ravel(item.attrs[names[word]]).tolist()

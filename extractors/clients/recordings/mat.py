@@ -27,6 +27,7 @@ LOADED_BYTES = 2048 * limits.MIB
 OBJECT = "it is a MATLAB object, such as a table or a datetime, in an unpublished format (save plain arrays instead)"
 _HEADER_BYTES = 128
 _COMPRESSED = 15
+_FLAGS, _COMPLEX = slice(_HEADER_BYTES + 16, _HEADER_BYTES + 20), 0x800
 _DESCRIPTION_BYTES = 4096
 
 
@@ -148,7 +149,8 @@ def _is_needed(recording: Recording, start: bytes) -> bool:
     is_vector = kind not in ("struct", "cell") and math.prod(shape) == max(shape, default=1)
     if not is_vector or time_rank(recording, (name,)) is not None:
         return True
-    return any(recording.wants(column) for column in (name, f"{name}.real", f"{name}.imag"))
+    flags = int.from_bytes(start[_FLAGS], "little" if start[126:128] == b"IM" else "big")
+    return any(map(recording.wants, [f"{name}.real", f"{name}.imag"] if flags & _COMPLEX else [name]))
 
 
 def _unpacked(header: bytes, element: _Element) -> bytes:

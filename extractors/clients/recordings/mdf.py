@@ -1,7 +1,7 @@
 """ASAM MDF 3 and 4: a table for each channel group, and logged CAN frames as the `can` source gives them."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import partial
@@ -76,7 +76,8 @@ class _File:
             if getattr(mdf, kind, None) if self._is_version_4 else None:
                 recording.leave_out(kind, "they are not samples")
         log = Log((frames for index in buses for frames in self._frames(index)), lambda _: self._origin())
-        with frame_plans(recording, log) if buses else nullcontext([]) as messages:
+        with ExitStack() as stack:
+            messages = stack.enter_context(frame_plans(recording, log)) if buses else []
             yield from recording.tables([*plans, *messages])
 
     def _clocks(self) -> dict[int, list[int]]:

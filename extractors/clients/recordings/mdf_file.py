@@ -6,7 +6,7 @@ import struct
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
-from typing import IO, Any
+from typing import IO, Any, cast
 
 from asammdf import MDF
 
@@ -43,7 +43,8 @@ def opened(recording: Recording) -> Iterator[Any]:
         if repairs or (is_version_4 and any(start[60:64])):  # asammdf finalizes a logger's file in place
             file = stack.enter_context(_copy(file, repairs))
         file.seek(0)
-        mdf = MDF(file, temporary_folder=scratch_root(), process_bus_logging=False, use_display_names=False)
+        options: dict[str, Any] = {"process_bus_logging": False, "use_display_names": False}
+        mdf = MDF(cast(Any, file), temporary_folder=scratch_root(), **options)
         stack.callback(mdf.close)
         for group in mdf.groups:
             _limit_to_whole_records(recording, group, size, reported=bool(repairs))

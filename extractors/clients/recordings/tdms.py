@@ -33,7 +33,16 @@ from extractors.table.datetimes import SECOND
 from extractors.table.timestamps import sample_times
 
 _SECONDS_FROM_1904 = 2_082_844_800
-_TIME_UNITS = {"": 1, "s": 1, "sec": 1, "second": 1, "seconds": 1, "ms": Fraction(1, 1000), "min": 60, "h": 3600}
+_TIME_UNITS: dict[str, int | Fraction] = {
+    "": 1,
+    "s": 1,
+    "sec": 1,
+    "second": 1,
+    "seconds": 1,
+    "ms": Fraction(1, 1000),
+    "min": 60,
+    "h": 3600,
+}
 _TIME_UNITS |= dict.fromkeys(["us", "µs"], Fraction(1, 10**6))
 
 

@@ -10,7 +10,7 @@ import mmap
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import IO, Any
+from typing import IO, Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -183,7 +183,7 @@ def _add_chunks(
     chunks: int,
     step: int,
 ) -> None:
-    order = ">" if segment.toc_mask & _BIG_ENDIAN else "<"
+    order: Literal["<", ">"] = ">" if segment.toc_mask & _BIG_ENDIAN else "<"
     is_daqmx = isinstance(items[0], DaqmxSegmentObject)
     buffers = get_buffer_dimensions(items) if is_daqmx else []
     is_interleaved = segment.toc_mask & _INTERLEAVED and len(items) > 1 and not is_daqmx
@@ -207,11 +207,11 @@ def _add_chunks(
         position += item.data_size if item.data_type is types.String else dtype.itemsize * (1 if width else count)
 
 
-def _dtype(data_type: Any, order: str) -> np.dtype[Any]:
+def _dtype(data_type: Any, order: Literal["<", ">"]) -> np.dtype[Any]:
     """For text, that of the offsets that come before it."""
     if data_type is types.TimeStamp:
         return TIMESTAMP if order == "<" else _BIG_TIMESTAMP
-    return np.dtype("u4" if data_type is types.String else data_type.nptype).newbyteorder(order)  # type: ignore[call-overload,no-any-return]
+    return np.dtype("u4" if data_type is types.String else data_type.nptype).newbyteorder(order)
 
 
 def _extended(last: Piece, piece: Piece) -> bool:

@@ -80,7 +80,8 @@ def _parse(base: int, is_relative: bool, block: Block) -> tuple[Frames, int, int
     is_fd = second.reads("canfd")
     is_classic = second.number(10, 3)[1] & (lines.word(3).reads("rx", "tx") | third.reads("errorframe"))
     is_fd &= ~lines.word(3).reads("txrq")
-    parts, bad = [], np.zeros(len(times), np.bool_)
+    parts: list[tuple[Ints, Frames]] = []
+    bad = np.zeros(len(times), np.bool_)
     forms: list[tuple[Mask, Callable[[Lines, Ints, int], tuple[Frames, Mask]]]] = [(is_classic, _classic), (is_fd, _fd)]
     for rows, parse in forms:
         if not parts or rows.any():

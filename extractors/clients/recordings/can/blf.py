@@ -143,13 +143,15 @@ def _chain(block: Bytes, size: int, lost_place: bool) -> tuple[Ints, int, list[i
     lengths = _field(block, "<u4", marks + 8)
     sane = (lengths >= _OBJECT_HEADER.size) & (lengths <= limits.RECORD_BYTES)
     marks, ends = marks[sane], (marks + lengths)[sane]
+    gaps: list[int] = []
     paddings = marks - np.append(0, ends[:-1])
     if ((paddings >= 0) & (paddings <= _MOST_PADDING)).all() and (ends[:-1] <= size).all():
         whole = ends <= size
-        starts, end, gaps = marks[whole], int(ends[whole].max(initial=0)), []
+        starts, end = marks[whole], int(ends[whole].max(initial=0))
         is_waiting = not whole.all()
     else:  # the mark also occurs inside an object, or some bytes are damaged
-        kept, end, gaps, is_waiting = [], 0, [], False
+        kept: list[int] = []
+        end, is_waiting = 0, False
         for mark, next_end in zip(marks.tolist(), ends.tolist(), strict=True):
             if mark < end:
                 continue
@@ -174,7 +176,7 @@ def _parse(block: Bytes, starts: Ints) -> Frames:
         _fd_64: kinds == _FD_64,
         _error: (kinds == _ERROR) | (kinds == _ERROR_2),
     }
-    parts = []
+    parts: list[tuple[Ints, Frames]] = []
     for parse, rows in layouts.items():
         if not parts or rows.any():
             heads = starts[rows]

@@ -45,7 +45,8 @@ def _parse(block: Block) -> Frames:
     on_screen = lines.word(3).letter("[")
     times, timed = _times(lines.word(0))
     buses, names = lines.word(1).names()
-    parts, bad = [], np.zeros(len(times), np.bool_)
+    parts: list[tuple[Ints, Frames]] = []
+    bad = np.zeros(len(times), np.bool_)
     forms: list[tuple[Mask, Callable[[Lines], _Body]]] = [(~on_screen, _logged), (on_screen, _on_screen)]
     for rows, body in forms:
         if parts and not rows.any():

@@ -36,7 +36,8 @@ class Databases:
 
 
 def _load(stream: Stream) -> _Messages:
-    from cantools.database import Database, Error, load_string
+    from cantools import Error
+    from cantools.database import Database, load_string
 
     data = stream.peek(DBC_BYTES + 1)  # not consumed, because other recordings may need it too
     if len(data) > DBC_BYTES:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -62,6 +63,8 @@ def in_order(parts: Sequence[tuple[Ints, Frames]]) -> Frames:
         return parts[0][1]
     width = max(frames.data.shape[1] for _, frames in parts)
     data = np.concatenate([np.pad(frames.data, ((0, 0), (0, width - frames.data.shape[1]))) for _, frames in parts])
-    columns = {name: np.concatenate([getattr(frames, name) for _, frames in parts]) for name in _COLUMNS}
+    columns: dict[str, Any] = {
+        name: np.concatenate([getattr(frames, name) for _, frames in parts]) for name in _COLUMNS
+    }
     joined = replace(parts[0][1], data=data, **columns)
     return joined.take(np.argsort(np.concatenate([positions for positions, _ in parts]), kind="stable"))

@@ -73,10 +73,10 @@ class _Frames:
         if signal.is_float:
             with np.errstate(invalid="ignore"):  # widening a signalling NaN
                 size = signal.length // 8
-                return (top >> unused).astype(f"u{size}").view(f"f{size}").astype(np.float64)  # type: ignore[no-any-return]
+                return (top >> unused).astype(f"u{size}").view(f"f{size}").astype(np.float64)
         if signal.is_signed:
-            return top.view(np.int64) >> unused  # type: ignore[no-any-return]
-        return (top >> unused).view(np.int64) if unused else top  # type: ignore[no-any-return]
+            return top.view(np.int64) >> unused
+        return (top >> unused).view(np.int64) if unused else top
 
     def present(self, signal: "Signal") -> Mask | None:
         """None if it is in every frame."""

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from extractors.clients.recordings.can.frames import LONGEST
+from extractors.clients.recordings.values import Values
 from extractors.formats.blocks import LF, SPACE, Block
 from extractors.table.arrays import Bytes, Ints, Mask
 from extractors.table.batch import Reject
@@ -51,7 +52,8 @@ class Words:
     def find(self, sign: str) -> Ints:
         """Where the sign first stands in each word, or the word's end."""
         places = np.append(np.flatnonzero(self.text == ord(sign)), len(self.text))
-        return np.minimum(places[np.searchsorted(places, self.starts)], self.ends)
+        found: Ints = np.minimum(places[np.searchsorted(places, self.starts)], self.ends)
+        return found
 
     def number(self, base: int = 10, most_digits: int = 10) -> tuple[Ints, Mask]:
         lengths = self.lengths
@@ -71,7 +73,7 @@ class Words:
         valid &= (whole < (2**63 - 1) // 10**digits) & (has_fraction | (tail.lengths == 0))
         return whole * 10**digits + fraction * 10 ** (digits - tail.lengths), valid
 
-    def hex_bytes(self) -> tuple[Bytes, Mask]:
+    def hex_bytes(self) -> tuple[Values, Mask]:
         """Unbroken pairs of hex digits."""
         lengths = self.lengths
         valid = (lengths % 2 == 0) & (lengths <= 2 * LONGEST)
@@ -117,7 +119,7 @@ class Lines:
         numbers = np.where((index >= 0) & (index < self.counts), self.firsts + index, -1)
         return Words(self.words.text, self.words.starts.take(numbers), self.words.ends.take(numbers))
 
-    def payload(self, index: int | Ints, lengths: Ints, base: int = 16) -> tuple[Bytes, Mask]:
+    def payload(self, index: int | Ints, lengths: Ints, base: int = 16) -> tuple[Values, Mask]:
         """The bytes in so many words, from the one at `index` on."""
         valid = (lengths <= LONGEST) & ((index + lengths <= self.counts) | (lengths == 0))
         width = max(int(lengths.max(initial=0, where=valid)), 1)

@@ -1,0 +1,171 @@
+import h5py
+import numpy as np
+import pytest
+
+from extractors.clients.recordings.hdf5_slices import Slices
+from extractors.errors import AmbiguousInput, LimitExceeded, MalformedInput
+from tests.support.files import SECOND, T0
+from tests.support.recordings import MILLISECOND, ORIGIN, cut, every, extract, tables, write_hdf5
+
+EPOCH = T0 // SECOND + np.arange(3.0)
+
+
+def test_datasets_join_the_time_vector_of_their_length(tmp_path, caplog):
+    datasets = {
+        "rig/time": EPOCH + 0.1,
+        "rig/thrust": (np.array([1.5, np.inf, 3], ">f4"), {"units": "kN"}),
+        "rig/tank/level": (np.array([1, 2, 2**64 - 1], "u8"), {"Unit": np.bytes_(b"mm")}),
+        "rig/gains": np.zeros(5),
+        "rig/serial": 7,
+        "rig/video": np.zeros((3, 4, 4)),
+        "slow/time_ms": np.array([T0 // MILLISECOND, T0 // MILLISECOND + 7]),
+        "slow/state": np.array(["fill", "höld"], h5py.string_dtype()),
+        "slow/code": np.array([b"007", b"a"]),
+    }
+    result = extract("hdf5", write_hdf5(tmp_path / "a.h5", datasets))
+    assert tables(result) == {
+        "rig": {
+            "timestamp": every(SECOND, 3, T0 + SECOND // 10),
+            "tank.level": [1, 2, 2**64 - 1],
+            "thrust": [1.5, np.inf, 3],
+        },
+        "slow": {"timestamp": every(7 * MILLISECOND, 2), "code": ["007", "a"], "state": ["fill", "höld"]},
+    }
+    assert result.manifest[0]["units"] == {"thrust": "kN", "tank.level": "mm"}
+    for listing in (
+        "'rig.gains', because no time vector",
+        "'rig.serial', because it is a single",
+        "'rig.video', because it has more",
+    ):
+        assert listing in caplog.text
+
+
+def test_matrices_are_numbered_columns_whichever_way_they_lie(tmp_path):
+    datasets = {"t": EPOCH[None, :], "tall": np.arange(12).reshape(3, 4), "wide": np.arange(6).reshape(2, 3)}
+    columns = extract("hdf5", write_hdf5(tmp_path / "a.h5", datasets), select_columns="tall[3],wide*").columns
+    assert columns == {"timestamp": every(SECOND, 3), "tall[3]": [3, 7, 11], "wide[0]": [0, 1, 2], "wide[1]": [3, 4, 5]}
+
+
+def test_a_matrix_may_hold_its_own_time(tmp_path):
+    path = write_hdf5(tmp_path / "a.h5", {"data": np.column_stack([EPOCH, [4, 5, 6]])})
+    assert extract("hdf5", path, timestamp_column="data[0]").columns == {
+        "timestamp": every(SECOND, 3),
+        "data[1]": [4, 5, 6],
+    }
+
+
+def test_compound_types(tmp_path):
+    mode = h5py.enum_dtype({"idle": 0, "run": 1}, "u1")
+    dtype = [("time", "f8"), ("accel", "f4", 2), ("gps", [("lat", ">f8")]), ("mode", mode), ("z", "c16"), ("ok", "?")]
+    rows = np.array([(0.5, (1, 2), (48.5,), 1, 1 - 2j, True), (1.5, (3, 4), (48.25,), 9, 0, False)], dtype)
+    attributes = {"units": ["s", "g", "", "", "", ""], "z_units": "V"}
+    result = extract("hdf5", write_hdf5(tmp_path / "a.h5", {"imu": (rows, attributes)}), time_origin=ORIGIN)
+    assert tables(result)["imu"] == {
+        "timestamp": every(SECOND, 2, T0 + SECOND // 2),
+        "accel[0]": [1, 3],
+        "accel[1]": [2, 4],
+        "gps.lat": [48.5, 48.25],
+        "mode": [1, 9],
+        "mode_text": ["run", None],
+        "z.real": [1, 0],
+        "z.imag": [-2, 0],
+        "ok": [1, 0],
+    }
+    assert result.manifest[0]["units"] == {"accel[0]": "g", "accel[1]": "g", "z.real": "V", "z.imag": "V"}
+
+
+def test_elapsed_time_needs_an_origin_and_takes_its_unit_from_an_attribute(tmp_path):
+    path = write_hdf5(tmp_path / "a.h5", {"time": (np.array([0, 250], "u4"), {"units": "us"}), "x": [1, 2]})
+    with pytest.raises(AmbiguousInput, match="TIME_ORIGIN"):
+        extract("hdf5", path)
+    assert extract("hdf5", path, time_origin=ORIGIN).columns["timestamp"] == [T0, T0 + 250_000]
+
+
+def test_netcdf_conventions_for_time_packing_and_gaps(tmp_path):
+    packed = {"scale_factor": 0.5, "add_offset": 100.0, "_FillValue": np.int16(-999)}
+    datasets = {
+        "obs": ([0, 2], {"units": "minutes since 2024-05-14 08:00:00"}),
+        "x": (np.array([4, -999], "i2"), packed),
+    }
+    path = write_hdf5(tmp_path / "a.h5", datasets)
+    assert extract("hdf5", path).columns == {"timestamp": every(120 * SECOND, 2), "x": [102.0, None]}
+    assert extract("hdf5", path, time_origin="2024-05-14T08:00:01Z").columns["timestamp"][0] == T0 + SECOND
+
+
+def test_a_sample_rate_times_datasets_with_no_time_vector(tmp_path):
+    path = write_hdf5(
+        tmp_path / "a.h5", {"x": np.arange(4), "response_time": [0.3, 0.1, 0.4, 0.2], "T": np.arange(4.0)}
+    )
+    with pytest.raises(AmbiguousInput, match="SAMPLE_RATE"):
+        extract("hdf5", path)
+    with pytest.raises(AmbiguousInput, match="TIME_ORIGIN"):
+        extract("hdf5", path, sample_rate=3)
+    columns = extract("hdf5", path, sample_rate=3, time_origin=ORIGIN).columns
+    assert [time - T0 for time in columns.pop("timestamp")] == [0, 333_333_333, 666_666_667, SECOND]
+    assert columns.keys() == {"x", "response_time", "T"}
+
+
+def test_two_equal_candidates_need_a_choice(tmp_path):
+    path = write_hdf5(tmp_path / "a.h5", {"gps_time": EPOCH, "imu_time": EPOCH + 1, "x": [1, 2, 3]})
+    with pytest.raises(AmbiguousInput, match="TIMESTAMP_COLUMN"):
+        extract("hdf5", path)
+    assert extract("hdf5", path, timestamp_column="/imu_time").columns["timestamp"] == every(SECOND, 3, T0 + SECOND)
+
+
+def test_one_run_never_lends_its_time_to_another(tmp_path):
+    path = write_hdf5(tmp_path / "a.h5", {"run1/time": EPOCH, "run1/x": [1, 2, 3], "run2/x": [4, 5, 6]})
+    assert tables(extract("hdf5", path)) == {"run1": {"timestamp": every(SECOND, 3), "x": [1, 2, 3]}}
+    path = write_hdf5(tmp_path / "b.h5", {"clock/time": EPOCH, "data/x": [1, 2, 3]})
+    assert extract("hdf5", path).columns == {"timestamp": every(SECOND, 3), "data.x": [1, 2, 3]}
+
+
+@pytest.mark.parametrize("hosted", [False, True])
+def test_no_other_file_is_reached(tmp_path, caplog, hosted):
+    other = write_hdf5(tmp_path / "other.h5", {"private": [7.0, 8.0, 9.0]})
+    (tmp_path / "other.bin").write_bytes(bytes(24))
+    path = write_hdf5(tmp_path / "a.h5", {"time": EPOCH, "x": [1, 2, 3]})
+    with h5py.File(path, "a") as file:
+        file["link"], file["alias"] = h5py.ExternalLink(other, "private"), h5py.SoftLink("/link")
+        file.create_dataset("stored", (3,), "f8", external=[(tmp_path / "other.bin", 0, 24)])
+        layout = h5py.VirtualLayout((3,), "f8")
+        layout[:] = h5py.VirtualSource(other, "private", (3,))
+        file.create_virtual_dataset("virtual", layout)
+        file.create_group("loop")["back"] = file["/"]
+        file.create_dataset("unwritten", (3,), "f8")
+    assert extract("hdf5", path, hosted=hosted).columns == {"timestamp": every(SECOND, 3), "x": [1, 2, 3]}
+    assert "'link', because it links to another file" in caplog.text
+    assert "'stored', 'virtual', because its values are stored elsewhere" in caplog.text
+    assert "'unwritten', because it was never written" in caplog.text
+
+
+def test_a_small_file_that_declares_a_vast_dataset_is_refused(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_dataset("x", (10**14,), "f8", chunks=(8,))[0] = 1
+    with pytest.raises(LimitExceeded):
+        extract("hdf5", tmp_path / "a.h5", sample_rate=1, time_origin=ORIGIN)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize(
+    "options", [{}, {"compression": "gzip"}, {"compression": "gzip", "shuffle": True}, {"compression": "lzf"}], ids=str
+)
+def test_slices_are_what_h5py_reads(tmp_path, options, axis):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        dataset = file.create_dataset("x", (200, 150), ">i4", chunks=(70, 64), fillvalue=-1, **options)
+        dataset[:140] = np.arange(140 * 150).reshape(140, 150)  # the last chunks stay absent
+        read, length = Slices(dataset, axis), dataset.shape[axis]
+        read(0, 5)
+        pieces = [read(start, min(start + 33, length)) for start in range(0, length, 33)]
+        assert np.array_equal(np.concatenate(pieces, axis), dataset[:])
+
+
+@pytest.mark.parametrize(("options", "whole"), [({}, 3500), ({"chunks": (1000,)}, 3000)])
+def test_a_cut_file_fails_or_is_salvaged(tmp_path, chunk_bytes, options, whole):
+    chunk_bytes(4096)
+    path = write_hdf5(tmp_path / "a.h5", {"time": np.arange(4000.0), "x": np.arange(4000) + 1}, **options)
+    path = cut(path, -3999)
+    with pytest.raises(MalformedInput, match=r"cut short.*ON_BAD_RECORD=reject"):
+        extract("hdf5", path, time_origin=ORIGIN)
+    result = extract("hdf5", path, time_origin=ORIGIN, on_bad_record="reject")
+    assert result.columns == {"timestamp": every(SECOND, whole), "x": list(range(1, whole + 1))}
+    assert len(result.rejects) == 1

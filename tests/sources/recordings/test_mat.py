@@ -1,0 +1,138 @@
+import h5py
+import numpy as np
+import pytest
+import scipy.io
+import scipy.sparse
+
+from extractors.clients.recordings import mat
+from extractors.errors import AmbiguousInput, LimitExceeded, MalformedInput
+from tests.support.files import SECOND, T0
+from tests.support.recordings import MILLISECOND, ORIGIN, cut, every, extract, tables
+
+DATENUM = 739_386 + 8 / 24
+"""2024-05-14 08:00"""
+
+
+def write_73(path, variables):
+    """As MATLAB lays out a -v7.3 file."""
+
+    def store(group, name, value):
+        if isinstance(value, dict):
+            item, kind = group.create_group(name), "struct"
+            for field, member in value.items():
+                store(item, field, member)
+        elif isinstance(value, str):
+            item, kind = group.create_dataset(name, data=np.array([list(map(ord, value))], "u2").T), "char"
+        elif value.dtype.names:
+            item, kind = group.create_group(name), "struct"
+            for field in value.dtype.names:
+                item[field] = references(value[field])
+        elif value.dtype == object:
+            item, kind = group.create_dataset(name, data=references(value)), "cell"
+        else:
+            data = np.rec.fromarrays([value.real, value.imag], names="real,imag") if value.dtype.kind == "c" else value
+            item = group.create_dataset(name, data=np.atleast_2d(data).T, compression="gzip")
+            kind = "double" if value.dtype.kind in "fc" else value.dtype.name
+        item.attrs["MATLAB_class"] = np.bytes_(kind)
+        return item
+
+    def references(cells):
+        heap = file.require_group("#refs#")
+        items = [store(heap, f"r{len(heap)}", cell if isinstance(cell, str) else np.array(cell)) for cell in cells]
+        return np.array([[item.ref] for item in items], h5py.ref_dtype)
+
+    with h5py.File(path, "w", userblock_size=512) as file:
+        for name, value in variables.items():
+            store(file, name, value)
+    with path.open("r+b") as file:
+        file.write(b"MATLAB 7.3 MAT-file".ljust(124) + b"\0\2IM")
+
+
+def save(folder, version, variables):
+    path = folder / "run.mat"
+    if version == "7.3":
+        write_73(path, variables)
+    else:
+        scipy.io.savemat(path, variables, format="4" if version == "4" else "5", do_compression=version == "7")
+    return path
+
+
+@pytest.mark.parametrize("version", ["4", "5", "7", "7.3"])
+def test_vectors_and_matrices_in_every_version(tmp_path, caplog, version):
+    variables = {
+        "t": np.array([0, 0.1, 0.2]),
+        "m": np.arange(9.0).reshape(3, 3),
+        "z": np.array([1j, 2, 3]),
+        "note": "hi",
+    }
+    result = extract("mat", save(tmp_path, version, variables), time_origin=ORIGIN)
+    assert tables(result)["run"] == {
+        "timestamp": every(100 * MILLISECOND, 3),
+        **{f"m[{column}]": [column, column + 3, column + 6] for column in range(3)},
+        "z.real": [0, 2, 3],
+        "z.imag": [1, 0, 0],
+    }
+    assert "'note', because it is a single value" in caplog.text
+
+
+@pytest.mark.parametrize("version", ["7", "7.3"])
+def test_structs_struct_arrays_and_cells(tmp_path, version):
+    variables = {
+        "rig": {
+            "time": np.arange(2.0),
+            "tank": {"psi": np.array([5, 6], "i2")},
+            "state": np.array(["fill", "höld"], object),
+        },
+        "events": np.array([(0.5, 7.0), (1.5, 8.0), (2.5, 9.0)], [("t", object), ("code", object)]),
+    }
+    assert tables(extract("mat", save(tmp_path, version, variables), time_origin=ORIGIN)) == {
+        "rig": {"timestamp": every(SECOND, 2), "tank.psi": [5, 6], "state": ["fill", "höld"]},
+        "events": {"timestamp": every(SECOND, 3, T0 + SECOND // 2), "code": [7, 8, 9]},
+    }
+
+
+@pytest.mark.parametrize("version", ["5", "7.3"])
+def test_datenums_are_wall_clock_times_without_their_rounding_noise(tmp_path, version):
+    path = save(tmp_path, version, {"time": DATENUM + np.arange(2000) * 0.001 / 86_400, "x": np.zeros(2000)})
+    assert extract("mat", path).columns["timestamp"] == every(MILLISECOND, 2000)
+    assert extract("mat", path, timezone="Europe/Berlin").columns["timestamp"][0] == T0 - 7200 * SECOND
+
+
+def test_an_origin_beside_what_may_be_datenums_needs_a_format(tmp_path):
+    path = save(tmp_path, "5", {"time": np.array([739_386.0, 739_387.0]), "x": np.zeros(2)})
+    with pytest.raises(AmbiguousInput, match="datenums"):
+        extract("mat", path, time_origin=ORIGIN)
+    result = extract("mat", path, time_origin=ORIGIN, timestamp_format="relative_seconds")
+    assert result.columns["timestamp"] == every(SECOND, 2, T0 + 739_386 * SECOND)
+
+
+def test_what_no_column_can_hold_is_listed(tmp_path, caplog):
+    shape = scipy.io.matlab.MatlabObject(np.array([(1.0,)], [("side", object)]), "square")
+    variables = {"x": np.arange(2.0), "grid": scipy.sparse.eye(2, format="csc"), "shape": shape, "none": np.zeros(0)}
+    result = extract("mat", save(tmp_path, "7", variables), sample_rate=1, time_origin=ORIGIN)
+    assert result.columns == {"timestamp": every(SECOND, 2), "x": [0, 1]}
+    for listing in (
+        "'grid', because it is sparse",
+        "'shape', because it is a MATLAB object",
+        "'none', because it is empty",
+    ):
+        assert listing in caplog.text
+
+
+@pytest.mark.parametrize("version", ["5", "7"])
+def test_only_selected_variables_are_loaded_and_count_towards_the_limit(tmp_path, monkeypatch, version):
+    monkeypatch.setattr(mat, "LOADED_BYTES", 20_000)
+    path = save(tmp_path, version, {"t": np.arange(1000.0), "a": np.ones(1000), "b": np.ones(1000)})
+    with pytest.raises(LimitExceeded, match="SELECT_COLUMNS"):
+        extract("mat", path, time_origin=ORIGIN)
+    result = extract("mat", path, time_origin=ORIGIN, select_columns="-a")
+    assert result.columns == {"timestamp": every(SECOND, 1000), "b": [1] * 1000}
+
+
+@pytest.mark.parametrize("version", ["4", "5", "7"])
+def test_a_cut_file_fails_or_keeps_its_whole_variables(tmp_path, version):
+    path = cut(save(tmp_path, version, {"t": np.arange(3.0), "a": np.ones(3), "b": np.ones(3)}), -9)
+    with pytest.raises(MalformedInput, match=r"cut short.*ON_BAD_RECORD=reject"):
+        extract("mat", path, time_origin=ORIGIN)
+    result = extract("mat", path, time_origin=ORIGIN, on_bad_record="reject")
+    assert (result.columns, len(result.rejects)) == ({"timestamp": every(SECOND, 3), "a": [1, 1, 1]}, 1)

@@ -1,0 +1,244 @@
+import struct
+from datetime import UTC, datetime, timedelta, timezone
+
+import numpy as np
+import pytest
+from asammdf import MDF, Signal
+
+from extractors.errors import AmbiguousInput, MalformedInput
+from tests.support.files import SECOND, T0
+from tests.support.recordings import (
+    MILLISECOND,
+    ORIGIN,
+    START,
+    cut,
+    dbc,
+    every,
+    extract,
+    tables,
+    write_can,
+    write_mdf,
+    written,
+)
+
+
+def signal(name, values, step=1.0, **more):
+    return Signal(np.asarray(values), np.arange(len(values)) * step, name=name, **more)
+
+
+def converted(folder, values, conversion, version="4.10"):
+    path = write_mdf(folder / "a.mf4", {"rig": [signal("x", values, conversion=conversion)]}, version)
+    columns = extract("mdf", path).columns
+    del columns["timestamp"]
+    return columns
+
+
+def patched(path, offset, data):
+    content = bytearray(path.read_bytes())
+    content[offset : offset + len(data)] = data
+    return written(path, content)
+
+
+@pytest.mark.parametrize("version", ["3.30", "4.10", "4.20"])
+def test_each_group_is_a_table_with_units(tmp_path, version):
+    groups = {
+        "fast": [
+            signal("thrust", [1.5, 2.5, 3.5], 0.001, unit="kN"),
+            signal("count", np.array([1, 2, 255], "u1"), 0.001),
+        ],
+        "slow": [signal("state", np.array([b"fill", b"hold on"]), 0.1, encoding="latin-1")],
+    }
+    result = extract("mdf", write_mdf(tmp_path / "a.mf4", groups, version))
+    assert list(tables(result).values()) == [
+        {"timestamp": every(MILLISECOND, 3), "thrust": [1.5, 2.5, 3.5], "count": [1, 2, 255]},
+        {"timestamp": every(100 * MILLISECOND, 2), "state": ["fill", "hold on"]},
+    ]
+    assert list(result.tables) == (["fast", "slow"] if version >= "4" else ["group_0", "group_1"])
+    assert result.manifest[0]["units"] == {"thrust": "kN"}
+
+
+@pytest.mark.parametrize("compression", [0, 2])
+def test_invalid_samples_are_null_across_blocks_and_batches(tmp_path, chunk_bytes, compression):
+    chunk_bytes(200)
+    values = np.arange(500)
+    signals = [
+        signal("x", values, invalidation_bits=values % 7 == 0),
+        signal("y", values / 2, invalidation_bits=values > 450),
+        signal("text", np.array([b"n" * (n % 5) for n in values]), encoding="utf-8"),
+    ]
+    path = write_mdf(tmp_path / "a.mf4", {"rig": signals}, compression=compression, block_bytes=999)
+    assert extract("mdf", path).columns == {
+        "timestamp": every(SECOND, 500),
+        "x": [n if n % 7 else None for n in range(500)],
+        "y": [n / 2 if n <= 450 else None for n in range(500)],
+        "text": ["n" * (n % 5) for n in range(500)],
+    }
+
+
+def test_version_3_is_read_in_batches(tmp_path, chunk_bytes):
+    chunk_bytes(100)
+    path = write_mdf(tmp_path / "a.mdf", {"rig": [signal("x", np.arange(100, dtype="i2"))]}, "3.30")
+    assert extract("mdf", path).columns == {"timestamp": every(SECOND, 100), "x": list(range(100))}
+
+
+def test_channels_stored_as_columns_share_their_master(tmp_path, chunk_bytes, monkeypatch):
+    for name in ("axes", "conversions", "units"):  # asammdf's column writer asks for these, and its signals lack them
+        monkeypatch.setattr(Signal, name, None, raising=False)
+    chunk_bytes(64)
+    with MDF(version="4.20") as mdf:
+        mdf._mdf._column_storage = True
+        mdf.header.start_time = START
+        mdf.append([signal("x", np.arange(20)), signal("y", np.arange(20) / 2)], common_timebase=True)
+        assert len(mdf.groups) == 3
+        path = mdf.save(tmp_path / "a.mf4")
+    [table] = tables(extract("mdf", path)).values()
+    assert table == {"timestamp": every(SECOND, 20), "x": list(range(20)), "y": [n / 2 for n in range(20)]}
+
+
+@pytest.mark.parametrize(
+    ("conversion", "expected"),
+    [
+        ({"a": 0.5, "b": -40}, [-40, -37.5, 60]),
+        ({"P1": 1, "P2": 0, "P3": 0, "P4": 0, "P5": 0, "P6": 2}, [0, 12.5, 20_000]),
+        ({"formula": "X^2 / 4 + 1e-1"}, [0.1, 6.35, 10_000.1]),
+        ({"raw_0": 0, "phys_0": 0, "raw_1": 10, "phys_1": 100, "interpolation": True}, [0, 50, 100]),
+        ({"lower_0": 0, "upper_0": 5, "phys_0": 1, "lower_1": 6, "upper_1": 9, "phys_1": 2, "default": -1}, [1, 1, -1]),
+    ],
+    ids=["linear", "rational", "formula", "interpolated", "ranges"],
+)
+def test_conversions(tmp_path, conversion, expected):
+    assert converted(tmp_path, np.array([0, 5, 200], "u1"), conversion) == {"x": expected}
+
+
+@pytest.mark.parametrize("version", ["3.30", "4.10"])
+@pytest.mark.parametrize(
+    "table",
+    [
+        {"val_0": 2, "text_0": b"run", "val_1": 0, "text_1": b"idle"},
+        {"lower_0": 0, "upper_0": 1, "text_0": b"idle", "lower_1": 2, "upper_1": 4, "text_1": b"run", "default": b""},
+    ],
+    ids=["values", "ranges"],
+)
+def test_a_value_table_gives_its_words_and_keeps_the_numbers(tmp_path, table, version):
+    columns = converted(tmp_path, np.array([0, 2, 9], "u1"), table, version)
+    assert columns == {"x": ["idle", "run", None], "x_raw": [0, 2, 9]}
+
+
+def test_a_scale_with_words_for_special_values_keeps_both(tmp_path):
+    conversion = {"val_0": 255, "text_0": b"no signal", "default_addr": {"a": 0.5, "b": 0}}
+    assert converted(tmp_path, np.array([3, 255], "u1"), conversion) == {
+        "x": [1.5, None],
+        "x_text": [None, "no signal"],
+    }
+
+
+def test_a_formula_that_is_not_arithmetic_is_left_out(tmp_path, caplog):
+    signals = [signal("x", [1, 2], conversion={"formula": "X.real + len(X)"}), signal("y", [1, 2])]
+    assert list(extract("mdf", write_mdf(tmp_path / "a.mf4", {"rig": signals})).columns) == ["timestamp", "y"]
+    assert "'x', because its formula is not plain arithmetic" in caplog.text
+
+
+def test_arrays_structures_and_bytes(tmp_path):
+    signals = [
+        signal("grid", np.array([([1, 2],), ([3, 4],)], [("grid", "i2", 2)])),
+        signal("pose", np.array([(1.5, 7), (2.5, 8)], [("pose.x", "f8"), ("pose.n", "u1")])),
+        signal("blob", np.array([[0xAB, 0], [1, 2]], "u1")),
+    ]
+    assert extract("mdf", write_mdf(tmp_path / "a.mf4", {"rig": signals}), select_columns="-pose.n").columns == {
+        "timestamp": every(SECOND, 2),
+        "grid[0]": [1, 3],
+        "grid[1]": [2, 4],
+        "pose.x": [1.5, 2.5],
+        "blob": ["ab00", "0102"],
+    }
+
+
+def test_the_start_keeps_its_nanoseconds_and_a_local_one_takes_the_zone(tmp_path):
+    path = write_mdf(tmp_path / "a.mf4", {"rig": [signal("x", [1])]}, start=START.replace(tzinfo=None))
+    patched(path, 64 + 72, struct.pack("<Q", T0 + 123_456_789))
+    assert extract("mdf", path).columns["timestamp"] == [T0 + 123_456_789]
+    assert extract("mdf", path, timezone="Europe/Berlin").columns["timestamp"] == [T0 + 123_456_789 - 7200 * SECOND]
+
+
+def test_version_3_stores_local_standard_time_unless_asammdf_wrote_it(tmp_path):
+    start = START.astimezone(timezone(timedelta(hours=1)))
+    path = write_mdf(tmp_path / "a.mdf", {"rig": [signal("x", [1])]}, "3.30", start)
+    assert extract("mdf", path).columns["timestamp"] == [T0]
+    assert extract("mdf", patched(path, 16, b"Logger 1")).columns["timestamp"] == [T0 - 3600 * SECOND]
+
+
+def test_a_start_in_1970_needs_an_origin_which_also_corrects_a_wrong_one(tmp_path):
+    groups = {"rig": [signal("x", [1, 2])]}
+    unset = write_mdf(tmp_path / "a.mf4", groups, start=datetime(1970, 1, 1, 0, 5, tzinfo=UTC))
+    with pytest.raises(AmbiguousInput, match="TIME_ORIGIN"):
+        extract("mdf", unset)
+    for path in (unset, write_mdf(tmp_path / "b.mf4", groups, start=datetime(2011, 1, 1, tzinfo=UTC))):
+        assert extract("mdf", path, time_origin=ORIGIN).columns["timestamp"] == every(SECOND, 2)
+
+
+def test_a_group_sampled_by_angle_is_not_taken_for_time(tmp_path, caplog):
+    groups = {"rig": [signal("x", [1])], "crank": [signal("p", [5, 6], 90, master_metadata=("angle", 2))]}
+    path = write_mdf(tmp_path / "a.mf4", groups)
+    assert list(extract("mdf", path).tables) == ["rig"]
+    assert "'crank', because the group's master channel is not time" in caplog.text
+    timed = tables(extract("mdf", path, sample_rate=2))["crank"]
+    assert timed == {"timestamp": every(SECOND // 2, 2), "angle": [0, 90], "p": [5, 6]}
+
+
+def test_a_bus_log_is_decoded_with_a_dbc_or_given_as_raw_frames(tmp_path):
+    frames = [(0, 0x100, "0a00", {"channel": 1}), (0.5, 0x1234, "ff" * 12, {"channel": 2, "is_fd": True})]
+    path = write_can(tmp_path / "a.mf4", frames)
+    with MDF(path) as mdf:  # python-can dates the file by the clock, and counts back from there
+        origin = mdf.header.abs_time + round(mdf.get_master(0)[0] * SECOND)
+    database = dbc(
+        "BO_ 256 Engine: 2 ECU",
+        ' SG_ speed : 0|16@1+ (0.5,0) [0|0] "rpm" ECU',
+        f"BO_ {0x8000_1234} Long: 12 ECU",
+        ' SG_ last : 88|8@1- (1,0) [0|0] "" ECU',
+    )
+    decoded = tables(extract("mdf", path, dbc=written(tmp_path / "a.dbc", database)))
+    assert [table.pop("timestamp")[0] - origin for table in decoded.values()] == pytest.approx(
+        [0, SECOND // 2], abs=1000
+    )
+    assert decoded == {"Engine": {"speed": [5], "bus": ["1"]}, "Long": {"last": [-1], "bus": ["2"]}}
+    raw = extract("mdf", path).columns
+    assert (raw["arbitration_id"], raw["data"], raw["fd"]) == ([0x100, 0x1234], ["0a00", "ff" * 12], [0, 1])
+
+
+def with_samples_last(path):
+    """Loggers write the samples after their description, whereas asammdf writes them first."""
+    content = bytearray(path.read_bytes())
+    if content[8:9] == b"3":
+        with MDF(path) as mdf:
+            [block], link = mdf.groups[0].data_blocks, mdf.groups[0].data_group.address + 16
+        struct.pack_into("<I", content, link, len(content))
+        return written(path, content + content[block.address : block.address + block.original_size])
+    moved = b""
+    for start in (n for n in range(0, len(content), 8) if content[n : n + 4] == b"##DT"):
+        [size] = struct.unpack_from("<Q", content, start + 8)
+        link = content.rindex(struct.pack("<Q", start))
+        struct.pack_into("<Q", content, link, len(content) + len(moved))
+        moved += content[start : start + size]
+    return written(path, content + moved)
+
+
+@pytest.mark.parametrize(
+    ("version", "block_bytes", "whole"), [("3.30", None, 74), ("4.10", None, 74), ("4.10", 320, 75)]
+)
+def test_a_cut_file_fails_or_is_salvaged(tmp_path, version, block_bytes, whole):
+    path = write_mdf(tmp_path / "a.mf4", {"rig": [signal("x", np.arange(100.0))]}, version, block_bytes=block_bytes)
+    path = cut(with_samples_last(path), -410)
+    with pytest.raises(MalformedInput, match=r"cut short.*ON_BAD_RECORD=reject"):
+        extract("mdf", path)
+    result = extract("mdf", path, on_bad_record="reject")
+    assert (result.columns, len(result.rejects)) == ({"timestamp": every(SECOND, whole), "x": list(range(whole))}, 1)
+
+
+def test_a_file_that_its_logger_never_finalized_is_read_and_left_as_it_is(tmp_path):
+    path = with_samples_last(write_mdf(tmp_path / "a.mf4", {"rig": [signal("x", np.arange(5.0))]}))
+    content = path.read_bytes()
+    patched(path, content.rindex(b"##DT") + 8, struct.pack("<Q", 24))
+    patched(path, content.index(b"##CG") + 24 + 48 + 8, bytes(8))
+    before = patched(patched(path, 0, b"UnFinMF "), 60, struct.pack("<H", 0b101)).read_bytes()
+    assert extract("mdf", path).columns == {"timestamp": every(SECOND, 5), "x": [0, 1, 2, 3, 4]}
+    assert path.read_bytes() == before
