@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import boto3
 import pytest
 
+from tests.support.http import Reply
 from tests.support.servers import accepts, free_port, serving
 
 KEY_ID, SECRET, REGION = "dummy-key-id", "dummy-secret-access-key", "us-east-1"
@@ -42,3 +43,18 @@ def moto_server(folder):
 def moto(tmp_path_factory):
     with moto_server(tmp_path_factory.mktemp("moto")) as server:
         yield server
+
+
+def pointed_at(url):
+    """Settings for a server of `tests.support.http` that plays AWS."""
+    return Moto(url).settings | {"max_attempts": 1}
+
+
+def aws_error(code, message="No.", status=400):
+    """An error of the JSON protocol, which DynamoDB and Athena speak."""
+    return Reply({"__type": f"com.amazonaws#{code}", "message": message}, status)
+
+
+def refusing_keys(server):
+    """moto takes any credentials, so this server refuses them instead."""
+    return pointed_at(server.route("/*", aws_error("UnrecognizedClientException", "The security token is invalid.")))
