@@ -1,0 +1,1 @@
+"""What the business sources share: typed records, windows of time, and Google's credentials."""

@@ -1,0 +1,58 @@
+"""The settings, refusals and page tokens of a provider's API."""
+
+from dataclasses import replace
+from typing import Annotated, Any, NoReturn
+
+from pydantic import AfterValidator
+
+from extractors.clients.http import Response, TransportSettings, TryAgain, parse_url
+from extractors.clients.http.faults import answer, retry_after, status_error
+from extractors.errors import InvalidConfig, MalformedInput
+from extractors.model import Shared
+
+
+def _base_url(text: str) -> str:
+    try:
+        return str(parse_url(text)).rstrip("/")
+    except InvalidConfig:
+        raise ValueError("expected an address that starts with http:// or https://") from None
+
+
+BaseUrl = Annotated[str, AfterValidator(_base_url)]
+
+
+class ApiSettings(TransportSettings):
+    base_url: Annotated[
+        BaseUrl | None, Shared("The address of a test server or gateway that stands in for the API. Default: none.")
+    ] = None
+
+
+def error_body(response: Response) -> dict[str, Any]:
+    """Nothing where it is not a JSON object, as from a proxy."""
+    try:
+        return dict(response.json(dict))
+    except MalformedInput:
+        return {}
+
+
+def refuse(response: Response, said: str, settings: ApiSettings, advice: str, wait: float | None = None) -> NoReturn:
+    """Fails or retries as the status asks, quoting `said` in place of the answer's body."""
+    brief = replace(response, content=said.encode())
+    if settings.retry.covers(response.status):
+        wait = retry_after(response.headers) if wait is None else wait
+        raise TryAgain(f"it answered {answer(brief)}", wait, throttled=response.status == 429)
+    raise status_error(brief, advice)
+
+
+class PageTokens:
+    """Keeps a server that hands out the same page again from holding a run for ever."""
+
+    def __init__(self, provider: str) -> None:
+        self._provider = provider
+        self._used: set[str] = set()
+
+    def follow(self, token: str | None) -> str:
+        if not token or token in self._used:
+            raise MalformedInput(f"{self._provider} says that there are more pages, but does not lead on to them.")
+        self._used.add(token)
+        return token

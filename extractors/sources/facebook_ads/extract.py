@@ -1,0 +1,152 @@
+"""Daily insights of each campaign."""
+
+import datetime
+import hmac
+from collections.abc import Iterator, Mapping
+from decimal import Decimal
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from extractors.clients.business.api import PageTokens
+from extractors.clients.business.spans import Days, Span, account_zone, midnight
+from extractors.clients.business.table import Int64, Money, Payload, Row, expecting
+from extractors.clients.business.window import Account, windowed_table
+from extractors.clients.http import Client, Request
+from extractors.runtime.redaction import add_secret
+from extractors.runtime.run import Run
+from extractors.sources.facebook_ads.client import FacebookAdsSettings, TooMuchData, build_client
+from extractors.table.batch import Table
+
+_PAGE_SIZE = 500
+# Without this, what archived and deleted campaigns spent would be left out.
+_STATUSES = ["ACTIVE", "ARCHIVED", "DELETED", "IN_PROCESS", "PAUSED", "WITH_ISSUES"]
+# One event is listed under several types. The first group that is present holds the total.
+_LINK_CLICKS = [["link_click"]]
+_LEADS = [["lead"], ["offsite_conversion.fb_pixel_lead", "onsite_conversion.lead_grouped"]]
+_PURCHASES = [
+    ["omni_purchase"],
+    ["purchase"],
+    ["offsite_conversion.fb_pixel_purchase", "onsite_conversion.purchase", "app_custom_event.fb_mobile_purchase"],
+]
+
+
+class Action(Payload):
+    action_type: str
+    value: Int64 = 0
+
+
+class Raw(Payload):
+    date_start: datetime.date
+    campaign_id: str
+    campaign_name: str = ""
+    impressions: Int64 = 0
+    clicks: Int64 = 0
+    spend: Decimal = Decimal(0)
+    reach: Int64 | None = None
+    frequency: float | None = None
+    actions: tuple[Action, ...] = ()
+
+
+class Record(Row):
+    date: datetime.date
+    account_id: str
+    campaign_id: str
+    campaign_name: str
+    currency: str
+    impressions: int
+    clicks: int
+    spend: Money
+    reach: int | None
+    frequency: float | None
+    link_clicks: Int64
+    leads: Int64
+    purchases: Int64
+
+
+class _AdAccount(Payload):
+    currency: str
+    timezone_name: str | None = None
+
+
+class _Cursors(Payload):
+    after: str | None = None
+
+
+class _Paging(Payload):
+    cursors: _Cursors = _Cursors()
+    next: str | None = None
+    """Only a sign that there is more. It is not followed, because it may hold the token."""
+
+
+class _Page(Payload):
+    data: tuple[Raw, ...]
+    paging: _Paging = _Paging()
+
+
+def fetch(client: Client, settings: FacebookAdsSettings, days: Days) -> Iterator[Raw]:
+    """Asks for fewer days, or else smaller pages, for as long as the API finds the request too large."""
+    params: dict[str, Any] = {
+        "level": "campaign",
+        "time_increment": 1,
+        "time_range": {"since": str(days.first), "until": str(days.last)},
+        "fields": ",".join(Raw.model_fields),
+        "filtering": [[{"field": "campaign.effective_status", "operator": "IN", "value": _STATUSES}]],
+        "limit": _PAGE_SIZE,
+    }
+    tokens = PageTokens("Facebook")
+    while True:
+        try:
+            page = _Page.model_validate(_get(client, settings, "/insights", params))
+        except TooMuchData:
+            if "after" not in params and days.first < days.last:
+                break
+            if params["limit"] == 1:
+                raise
+            params["limit"] //= 2
+            continue
+        yield from page.data
+        if not page.paging.next:
+            return
+        params["after"] = tokens.follow(page.paging.cursors.after)
+    for half in days.halves():
+        yield from fetch(client, settings, half)
+
+
+def parse(raw: Raw, account_id: str, currency: str, zone: ZoneInfo) -> Record:
+    def total(groups: list[list[str]]) -> int:
+        found = ([action.value for action in raw.actions if action.action_type in group] for group in groups)
+        return sum(next(filter(None, found), []))
+
+    return Record(
+        timestamp=midnight(raw.date_start, zone),
+        date=raw.date_start,
+        account_id=account_id,
+        currency=currency,
+        link_clicks=total(_LINK_CLICKS),
+        leads=total(_LEADS),
+        purchases=total(_PURCHASES),
+        **raw.model_dump(exclude={"date_start", "actions"}),
+    )
+
+
+def extract(settings: FacebookAdsSettings, run: Run) -> Iterator[Table]:
+    def records(span: Span) -> Iterator[Record]:
+        if days := span.days(zone):
+            with expecting("Facebook"):
+                for raw in fetch(client, settings, days):
+                    yield parse(raw, settings.account_id, found.currency, zone)
+
+    with build_client(settings, run) as client:
+        with expecting("Facebook"):
+            found = _AdAccount.model_validate(_get(client, settings, "", {"fields": "currency,timezone_name"}))
+        zone = account_zone(found.timezone_name, settings.timezone, f"the account {settings.account_id}")
+        account = Account(settings.account_id, zone, records)
+        yield windowed_table("facebook-ads", Record, [account], settings, run, ["account_id", "campaign_id"])
+
+
+def _get(client: Client, settings: FacebookAdsSettings, path: str, params: Mapping[str, Any]) -> Any:
+    proof = None
+    if settings.app_secret:
+        key, token = (secret.get_secret_value().strip().encode() for secret in (settings.app_secret, settings.token))
+        add_secret(proof := hmac.digest(key, token, "sha256").hex())
+    return client.fetch(Request(settings.url + path, params={**params, "appsecret_proof": proof})).json()

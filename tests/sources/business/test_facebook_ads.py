@@ -1,0 +1,92 @@
+import hmac
+import json
+import logging
+
+import pytest
+
+from extractors import errors
+from extractors.testing import AuthConformance
+from tests.support.business import TOKEN, Facebook, days_ago, iso
+from tests.support.files import at
+from tests.support.http import server  # noqa: F401
+
+facebook = Facebook.fixture()
+
+
+class TestFacebookAds(AuthConformance):
+    @pytest.fixture
+    def subject(self, facebook):
+        facebook.add("2024-05-01", impressions="900", clicks="12", spend="10.07", reach="600", frequency="1.5")
+        facebook.add("2024-05-02")
+        facebook.add("2024-05-31", spend="0.1")
+        facebook.add("2024-06-01")
+        expected = {
+            "timestamp": [at(2024, 4, 30, 22), at(2024, 5, 1, 22), at(2024, 5, 30, 22)],
+            "campaign_id": ["23850000000000001"] * 3,
+            "currency": ["EUR"] * 3,
+            "impressions": [900, 0, 0],
+            "clicks": [12, 0, 0],
+            "spend": [10.07, 0.0, 0.1],
+            "reach": [600, None, None],
+            "frequency": [1.5, None, None],
+        }
+        return facebook.subject(expected, broken={"account_id": "7"})
+
+
+def test_an_action_listed_under_several_types_counts_once(facebook):
+    pixel = {"offsite_conversion.fb_pixel_purchase": 2, "offsite_conversion.fb_pixel_lead": 1}
+    facebook.add("2024-05-01", pixel | {"link_click": 9, "lead": 4, "purchase": 3, "omni_purchase": 3, "like": 50})
+    facebook.add("2024-05-02", pixel | {"onsite_conversion.lead_grouped": 5})
+    facebook.add("2024-05-03")
+    columns = facebook.run().columns
+    assert [columns[name] for name in ("link_clicks", "leads", "purchases")] == [[9, 0, 0], [4, 6, 0], [3, 2, 0]]
+
+
+@pytest.mark.parametrize("code", [2, 4, 17, 613, 80000, 80004])
+def test_rate_limits_and_passing_faults_arrive_as_codes(facebook, code):
+    facebook.add("2024-05-01")
+    facebook.faults = [facebook.error(code)] * 2
+    assert facebook.run().table.num_rows == 1
+    facebook.faults = [facebook.error(code)] * 3
+    with pytest.raises(errors.SourceUnavailable, match=str(code)):
+        facebook.run()
+
+
+def test_the_stated_time_to_regain_access_is_honoured(facebook):
+    usage = json.dumps({"42": [{"type": "ads_insights", "estimated_time_to_regain_access": 45}]})
+    facebook.faults = [facebook.error(80000, headers={"X-Business-Use-Case-Usage": usage})]
+    with pytest.raises(errors.SourceUnavailable, match="2,700 s"):
+        facebook.run()
+
+
+@pytest.mark.parametrize(("code", "kind"), [(200, errors.AccessDenied), (3018, errors.RequestRejected)])
+def test_other_codes(facebook, code, kind):
+    facebook.faults = [facebook.error(code, "The reason.")]
+    with pytest.raises(kind, match="The reason"):
+        facebook.run()
+
+
+@pytest.mark.parametrize("limit", [{"most_days": 4}, {"largest_page": 100}])
+def test_a_request_that_is_too_large_is_made_smaller(facebook, limit):
+    days = [f"2024-05-{day:02}" for day in range(1, 12)]
+    for day in days:
+        facebook.add(day)
+    vars(facebook).update(limit)
+    assert facebook.run(end="2024-05-12").columns["date"] == days
+
+
+def test_the_token_is_in_no_address_and_no_log(facebook, caplog):
+    caplog.set_level(logging.DEBUG)
+    for day in ("01", "02", "03"):
+        facebook.add(f"2024-05-{day}")
+    facebook.run(app_secret="dummy-app-secret")
+    proof = hmac.digest(b"dummy-app-secret", TOKEN.encode(), "sha256").hex()
+    assert {seen.query["appsecret_proof"] for seen in facebook.server.requests} == {proof}
+    assert TOKEN not in caplog.text + "".join(seen.target for seen in facebook.server.requests)
+
+
+def test_a_day_that_changes_weeks_later_is_delivered_again(facebook):
+    row = facebook.add(iso(days_ago(27))[:10], spend="1")
+    assert [facebook.poll()["spend"] for _ in range(2)] == [[1], []]
+    row["spend"] = "0.75"
+    assert facebook.poll()["spend"] == [0.75]

@@ -1,0 +1,108 @@
+import pytest
+
+from extractors import errors
+from extractors.sources.google_sheets import areas
+from extractors.testing import AuthConformance
+from tests.support.business import Sheets
+from tests.support.files import SECOND, T0
+from tests.support.http import server  # noqa: F401
+
+sheets = Sheets.fixture()
+
+
+def berlin(second):
+    """That many seconds after `T0`, as a cell."""
+    return 45426 + (36_000 + second) / 86_400, "DATE_TIME"
+
+
+def log(count=3):
+    return [["time", "psi", "note"], *([berlin(second), second] for second in range(count))]
+
+
+class TestGoogleSheets(AuthConformance):
+    @pytest.fixture
+    def subject(self, sheets):
+        rows = [["Pump test"], [], ["time", "psi", "code"], [berlin(0), 14.5, "007"], [berlin(1)], [berlin(2), 15]]
+        sheets.sheets = {"Blank": [], "Log": rows}
+        expected = {
+            "timestamp": [T0, T0 + SECOND, T0 + 2 * SECOND],
+            "psi": [14.5, None, 15.0],
+            "code": ["007", None, None],
+        }
+        return sheets.subject(expected, broken={"sheet": "Lug"}, empty={"sheet": "Blank"}, empty_is_normal=False)
+
+
+def test_values_are_unformatted_and_serials_follow_their_format(sheets):
+    cells = {
+        "day": ((45426, "DATE"), "2024-05-14"),
+        "clock": ((0.75, "TIME", "h:mm"), "18:00:00"),
+        "took": ((1.5, "TIME", "[h]:mm:ss"), "PT129600S"),
+        "count": (45426, 45426),
+        "share": ((0.125, "PERCENT"), 0.125),
+        "price": ((1234.56, "CURRENCY"), 1234.56),
+        "open": (False, 0),
+        "ratio": ({"errorValue": {"type": "DIVIDE_BY_ZERO"}}, "#DIV/0!"),
+    }
+    sheets.sheets = {"Log": [["time", *cells], [berlin(0), *(cell for cell, _ in cells.values())]]}
+    result = sheets.run(timestamp_column="time")
+    assert result.columns == {"timestamp": [T0]} | {name: [value] for name, (_, value) in cells.items()}
+    assert result.types["count"] == "int64"
+
+
+def test_rows_after_an_empty_page_are_read(sheets, monkeypatch):
+    monkeypatch.setattr(areas, "_CELLS_PER_PAGE", 26 * 3)
+    sheets.sheets = {"Log": [*log(2), *[[]] * 36, [berlin(9), 9, "last"]]}
+    assert sheets.run().columns["note"] == [None, None, "last"]
+
+
+@pytest.mark.parametrize(
+    "choice",
+    [
+        {"range": "'Rig''s log'!B3:C5"},
+        {"range": "B3:C5", "sheet": "Rig's log", "header_row": 3},
+        {"range": "readings"},
+        {"range": "$b$3:c5", "spreadsheet_id": "https://docs.google.com/spreadsheets/d/book-1/edit#gid=1"},
+    ],
+)
+def test_a_range(sheets, choice):
+    sheets.sheets = {"Other": log(), "Rig's log": [[1], [2], *(["x", *row, "y"] for row in log())]}
+    cells = {"sheetId": 1, "startRowIndex": 2, "endRowIndex": 5, "startColumnIndex": 1, "endColumnIndex": 3}
+    sheets.named = [{"name": "readings", "range": cells}]
+    assert sheets.run(**choice).columns == {"timestamp": [T0, T0 + SECOND], "psi": [0, 1]}
+
+
+@pytest.mark.parametrize("cells", ["Log", "A:B", "1:999", "Log!A1:ZZ"])
+def test_an_open_range_ends_with_the_grid(sheets, cells):
+    sheets.sheets = {"Log": log()}
+    assert sheets.run(range=cells).columns["psi"] == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("settings", "kind", "words"),
+    [
+        ({}, errors.AmbiguousInput, "'A', 'Log' hold data. Set SHEET"),
+        ({"sheet": "Logs"}, errors.SourceNotFound, "Did you mean 'Log'"),
+        ({"range": "Lag"}, errors.InvalidConfig, "Did you mean 'Log'"),
+        ({"range": "C9:A1"}, errors.InvalidConfig, "top left"),
+        ({"range": "Log!A:B", "sheet": "A"}, errors.InvalidConfig, "but SHEET is"),
+        ({"spreadsheet_id": "book-2"}, errors.SourceNotFound, "NOT_FOUND"),
+        ({"spreadsheet_id": "../book-1"}, errors.InvalidConfig, "SPREADSHEET_ID"),
+    ],
+)
+def test_mistakes_are_named(sheets, settings, kind, words):
+    sheets.sheets = {"A": log(), "Log": log()}
+    with pytest.raises(kind, match=words):
+        sheets.run(**settings)
+
+
+def test_the_window_is_in_the_spreadsheets_zone_unless_one_is_given(sheets):
+    sheets.sheets = {"Log": log(4)}
+    window = {"start": "2024-05-14T10:00:01", "end": "2024-05-14T10:00:03"}
+    assert sheets.run(**window).columns["timestamp"] == [T0 + SECOND, T0 + 2 * SECOND]
+    assert sheets.run(timezone="UTC", **window).columns["timestamp"] == [T0 + 7201 * SECOND, T0 + 7202 * SECOND]
+
+
+def test_a_run_with_state_gives_only_new_rows(sheets):
+    for count, expected in [(2, [0, 1]), (4, [2, 3])]:
+        sheets.sheets = {"Log": log(count)}
+        assert sheets.poll(cursor_column="time")["psi"] == expected
