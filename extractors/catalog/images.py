@@ -9,9 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from extractors import __version__
-from extractors.catalog.discovery import built_in_modules, known_id
+from extractors.catalog.discovery import built_in_modules, installed, known_id
 from extractors.catalog.engine import Engine
 from extractors.catalog.registry import image_name, packaged
+from extractors.catalog.wheels import repacked
+from extractors.errors import InvalidConfig
 from extractors.scratch import scratch_folder
 
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -29,7 +31,12 @@ class Recipe:
     @classmethod
     def of(cls, name: str) -> "Recipe":
         source_id = known_id(name)
-        return cls(source_id, built_in_modules()[source_id])
+        if source_id in built_in_modules():
+            return cls(source_id, built_in_modules()[source_id])
+        if source_id not in installed():
+            raise InvalidConfig(f"{source_id} is only registered in code. An image needs it in an installed package.")
+        point = installed()[source_id]
+        return cls(source_id, point.module, (repacked(point),))
 
 
 @dataclass(frozen=True)

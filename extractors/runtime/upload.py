@@ -85,6 +85,8 @@ def _client(settings: Settings) -> NominalClient:
     if settings.upload_profile:
         raise InvalidConfig("Set UPLOAD_PROFILE or UPLOAD_TOKEN, not both.")
     token = settings.upload_token.get_secret_value().strip()
+    if not re.fullmatch(r"[!-~]+", token):
+        raise InvalidConfig("UPLOAD_TOKEN holds a space, a line break or another character that no token has.")
     address = [settings.upload_url.rstrip("/")] if settings.upload_url else []
     with calling_platform("use UPLOAD_URL"):
         return NominalClient.from_token(token, *address, workspace_rid=settings.upload_workspace)

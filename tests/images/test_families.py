@@ -16,7 +16,7 @@ from tests.support.files import SECOND, T0
 from tests.support.http import server  # noqa: F401
 from tests.support.images import run_image
 from tests.support.platform import tenant  # noqa: F401
-from tests.support.platform.tenant import TOKEN
+from tests.support.platform.tenant import DATASET, TOKEN
 from tests.support.stores import s3_server, store_server  # noqa: F401
 from tests.support.streams import PATIENT, numbered, rest_of
 
@@ -46,7 +46,7 @@ def test_charges_come_from_a_business_system(contained, server, tmp_path):
     stripe = Stripe(server, tmp_path)
     stripe.add(T0 // SECOND, amount=1250)
     columns = contained("stripe", hosted=True, **stripe.job).result.columns
-    assert (columns["timestamp"], columns["id"], columns["amount"]) == ([T0], ["ch_0"], [12.5])
+    assert (columns["timestamp"], columns["id"], columns["gross"]) == ([T0], ["ch_0"], [12.5])
 
 
 @pytest.mark.parametrize("engine", ["postgres", "mysql"])
@@ -75,6 +75,12 @@ def test_messages_come_from_a_broker_and_are_uploaded_before_they_are_acknowledg
     assert [n for file in tenant.files for n in file.table["n"].to_pylist()] == [0, 1, 2]
     assert TOKEN not in done.log
     assert rest_of(feed, tmp_path, 0) == []
+
+
+def test_a_container_uploads_with_a_mounted_profile(contained, server, tenant):
+    profiles = f"--volume={tenant.home()}/.config/nominal:/home/.config/nominal:ro"
+    done = contained("http", url=server.route("/rows", rows(2)), upload=DATASET, options=[profiles])
+    assert done.result.columns == tenant.files[0].table.to_pydict() == TWO_ROWS
 
 
 def test_a_hosted_run_consumes_a_queue_only_with_a_durable_copy(contained, s3_server):

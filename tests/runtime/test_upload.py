@@ -1,3 +1,4 @@
+# ruff: noqa: F811
 import json
 import os
 import random
@@ -116,6 +117,7 @@ def test_an_empty_poll_uploads_nothing(tenant, tmp_path):
     [
         ({"upload": "ri.catalog.test.dataset.2"}, InvalidConfig, "not the RID of a dataset"),
         ({"upload_token": "another-dummy-token"}, AccessDenied, r"bad token Bearer \*\*\*"),
+        ({"upload_token": "dummy\ntoken"}, InvalidConfig, "a line break"),
         ({"upload_token": None}, InvalidConfig, "need UPLOAD_TOKEN"),
         ({"upload_profile": "default"}, InvalidConfig, "not both"),
         ({"upload_workspace": "ri.security.test.workspace.2"}, InvalidConfig, "no such workspace"),
