@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Annotated, Any, ClassVar, Self
 from urllib.parse import urlsplit
 
@@ -18,7 +18,7 @@ from extractors.errors import (
     SourceUnavailable,
 )
 from extractors.model import Model, Shared
-from extractors.runtime.network import check_host
+from extractors.runtime.network import check_host, refuse_link_local
 from extractors.runtime.redaction import add_secret
 from extractors.runtime.run import Run
 
@@ -187,11 +187,27 @@ class Aws:
             client = session.client(service, endpoint_url=endpoint, config=Config(**defaults | config))
         if self._hosted:  # for each request, because S3 redirects and bucket names choose other hosts
             client.meta.events.register("before-send", _check_address)
+            pools = client._endpoint.http_session._pool_classes_by_scheme  # botocore has no public hook on connecting
+            pools.update({scheme: _checking_peers(pool) for scheme, pool in pools.items()})
         return client
 
 
 def _check_address(request: Any, **_: Any) -> None:
     check_host(urlsplit(request.url).hostname, hosted=True)
+
+
+def _checking_peers(pool: Any) -> Any:
+    """A name can resolve to another address the second time, so each connection is checked before anything is sent."""
+
+    class Connection(pool.ConnectionCls):  # type: ignore[misc]
+        def _new_conn(self) -> Any:
+            with ExitStack() as unchecked:
+                connection = unchecked.enter_context(super()._new_conn())
+                refuse_link_local(self.host, connection.getpeername()[0])
+                unchecked.pop_all()
+            return connection
+
+    return type(pool.__name__, (pool,), {"ConnectionCls": Connection})
 
 
 def _plain(secret: SecretStr | None) -> str | None:
@@ -251,6 +267,8 @@ def aws_errors(what: str) -> Iterator[None]:
         boto.FlexibleChecksumError,
         HTTPError,
     ) as error:
+        if isinstance(refusal := getattr(error, "kwargs", {}).get("error"), AccessDenied):
+            raise refusal from None
         raise SourceUnavailable(f"Cannot reach {what}: {error}") from error
     except boto.BotoCoreError as error:
         raise InvalidConfig(f"The settings for {what} are wrong: {error}") from error

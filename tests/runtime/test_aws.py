@@ -110,11 +110,12 @@ def test_a_hosted_run_ignores_the_machines_profile_and_token(server, machine_cre
     assert (signer(server.requests[0]), server.requests[0].headers["X-Amz-Security-Token"]) == (KEY_ID, None)
 
 
-def test_a_hosted_run_checks_the_host_before_it_sends(server, monkeypatch):
-    def refuse(host, hosted):
-        raise errors.AccessDenied(host)
+@pytest.mark.parametrize("guard", ["check_host", "refuse_link_local"])
+def test_a_hosted_run_checks_the_host_and_then_the_peer_before_it_sends(server, monkeypatch, guard):
+    def refuse(*hosts, **_):
+        raise errors.AccessDenied(hosts[-1])
 
-    monkeypatch.setattr(aws, "check_host", refuse)
+    monkeypatch.setattr(aws, guard, refuse)
     with pytest.raises(errors.AccessDenied, match=r"127\.0\.0\.1"):
         list_tables(pointed_at(server.route("/", {})), hosted=True)
     assert not server.requests

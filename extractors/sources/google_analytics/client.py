@@ -42,7 +42,7 @@ class GoogleAnalyticsSettings(BusinessSettings, GoogleSettings):
     @property
     def url(self) -> str:
         base = self.base_url or "https://analyticsdata.googleapis.com"
-        return f"{base}/v1beta/properties/{self.property_id}:runReport"
+        return f"{base}/v1beta/properties/{self.property_id}"
 
 
 def build_client(settings: GoogleAnalyticsSettings, run: Run) -> Client:

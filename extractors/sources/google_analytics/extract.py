@@ -45,6 +45,15 @@ class _Header(GoogleMessage):
     type: str = ""
 
 
+class _Metric(GoogleMessage):
+    api_name: str
+    type: str = ""
+
+
+class _Catalog(GoogleMessage):
+    metrics: tuple[_Metric, ...] = ()
+
+
 class _Sampling(GoogleMessage):
     samples_read_count: int = 0
     sampling_space_size: int = 0
@@ -145,6 +154,8 @@ def extract(settings: GoogleAnalyticsSettings, run: Run) -> Iterator[Table]:
     with build_client(settings, run) as client:
         with expecting("Google Analytics"):
             sample = _report(client, settings, "yesterday", "yesterday", 1)  # for the time zone and the headers
+            if not sample.metric_headers:
+                sample = sample.model_copy(update={"metric_headers": _declared_headers(client, settings)})
         if hidden := sample.metadata.schema_restriction_response.active_metric_restrictions:
             raise AccessDenied(
                 f"These credentials may not see {listed(metric.metric_name for metric in hidden)}, which Google would "
@@ -155,6 +166,13 @@ def extract(settings: GoogleAnalyticsSettings, run: Run) -> Iterator[Table]:
         units = {header.name: _UNITS[header.type] for header in sample.metric_headers if header.type in _UNITS}
         account = Account(settings.property_id, zone, records)
         yield replace(windowed_table("google-analytics", model, [account], settings, run, tags), units=units)
+
+
+def _declared_headers(client: Client, settings: GoogleAnalyticsSettings) -> tuple[_Header, ...]:
+    """For a report that comes without headers, as an empty one may."""
+    catalog = _Catalog.model_validate(client.fetch(Request(f"{settings.url}/metadata")).json())
+    types = {metric.api_name: metric.type for metric in catalog.metrics}
+    return tuple(_Header(name=name, type=types.get(name, "")) for name in settings.metrics)
 
 
 def _dimension_fields(settings: GoogleAnalyticsSettings) -> dict[str, str]:
@@ -174,7 +192,7 @@ def _report(
         "limit": str(limit),
         "offset": str(offset),
     }
-    request = Request(settings.url, "POST", json={name: value for name, value in body.items() if value})
+    request = Request(f"{settings.url}:runReport", "POST", json={name: value for name, value in body.items() if value})
     return Report.model_validate(client.fetch(request).json())
 
 

@@ -40,6 +40,16 @@ def test_metrics_are_typed_by_their_headers_even_with_no_rows(analytics):
     assert result.manifest[0]["units"] == {"averageSessionDuration": "s"}
 
 
+def test_a_quiet_yesterday_need_not_have_headers(analytics):
+    analytics.add("2024-05-14", sessions="3")
+    analytics.faults = [{"metadata": {"timeZone": "UTC"}}]
+    analytics.server.route(
+        "/v1beta/properties/123/metadata", {"metrics": [{"apiName": "sessions", "type": "TYPE_INTEGER"}]}
+    )
+    result = analytics.run(metrics="sessions")
+    assert (result.columns["sessions"], result.types["sessions"]) == ([3], "int64")
+
+
 def test_hours_and_filters(analytics):
     analytics.add("2024-05-14", dateHour="2024051423")
     only = {"filter": {"fieldName": "country", "stringFilter": {"value": "Peru"}}}
