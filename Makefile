@@ -8,11 +8,11 @@ install: .venv/installed
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv
-	$(BIN)/uv pip install --quiet --native-tls --compile-bytecode --python $(BIN)/python --editable .
+	$(BIN)/uv pip install --quiet --system-certs --compile-bytecode --python $(BIN)/python --editable .
 	touch $@
 
 .venv/installed-dev: .venv/installed
-	$(BIN)/uv pip install --quiet --native-tls --compile-bytecode --python $(BIN)/python --editable ".[all]" --group dev
+	$(BIN)/uv pip install --quiet --system-certs --compile-bytecode --python $(BIN)/python --editable ".[all]" --group dev
 	touch $@
 
 demo: .venv/installed

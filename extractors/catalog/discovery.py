@@ -1,4 +1,4 @@
-"""Finding sources. The modules of `extractors.sources` are the only list of them."""
+"""Finding sources: the modules of `extractors.sources`, entry points, and those registered in code."""
 
 import importlib
 import pkgutil
@@ -10,9 +10,15 @@ from extractors.errors import InvalidConfig, shown, suggestion
 from extractors.runtime.spellings import source_id
 
 if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
+
     from nominal.experimental.extractor import Extractor
 
     from extractors.runtime.source import Source
+
+ENTRY_POINT_GROUP = "extractors.sources"
+
+_registered: dict[str, "Loaded"] = {}
 
 
 @dataclass(frozen=True)
@@ -40,20 +46,41 @@ def built_in_modules() -> dict[str, str]:
     return {name.replace("_", "-"): f"{sources.__name__}.{name}" for name in names}
 
 
+def installed() -> "dict[str, EntryPoint]":
+    """Sources from other packages. One cannot take the id of a built-in source."""
+    from importlib.metadata import entry_points
+
+    found = {source_id(point.name): point for point in entry_points(group=ENTRY_POINT_GROUP)}
+    return {name: found[name] for name in sorted(found.keys() - built_in_modules().keys())}
+
+
+def register_source(convert: "Extractor[Any]") -> None:
+    """Makes a source known to this process, by the `convert` that `@common` declared."""
+    source = convert.source  # type: ignore[attr-defined]
+    if source.id in built_in_modules():
+        raise InvalidConfig(f"The id {shown(source.id)} belongs to a built-in source.")
+    _registered[source_id(source.id)] = Loaded(convert.__module__, source, convert)
+
+
+def all_ids() -> list[str]:
+    return list(dict.fromkeys([*built_in_modules(), *installed(), *_registered]))
+
+
 def known_id(name: str) -> str:
-    modules = built_in_modules()
-    if source_id(name) not in modules:
-        raise InvalidConfig(f"There is no source {shown(name)}.{suggestion(name, modules)} See `extractors list`.")
-    return source_id(name)
+    found = source_id(name)
+    if found not in built_in_modules() and found not in all_ids():
+        raise InvalidConfig(f"There is no source {shown(name)}.{suggestion(name, all_ids())} See `extractors list`.")
+    return found
 
 
 def load(name: str) -> Loaded:
     found = known_id(name)
-    module_name = built_in_modules()[found]
+    if found in _registered:
+        return _registered[found]
+    module_name = built_in_modules().get(found) or installed()[found].module
     try:
-        module = importlib.import_module(module_name)
+        convert = importlib.import_module(module_name).convert
     except ModuleNotFoundError as error:
-        raise InvalidConfig(
-            f"The source {found} needs {error.name}. Install extractors with its extra, [{found}]."
-        ) from error
-    return Loaded(module_name, module.SOURCE, module.convert)
+        advice = f"Install extractors with its extra, [{found}]" if found in built_in_modules() else "Install it"
+        raise InvalidConfig(f"The source {found} needs {error.name}. {advice}.") from error
+    return Loaded(module_name, convert.source, convert)

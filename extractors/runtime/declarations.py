@@ -94,6 +94,7 @@ def common(source: Source[Any]) -> Callable[[Callable[..., None]], Callable[...,
         own = [argument for name, argument in signature.parameters.items() if name != "job"]
         added = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY) for name in ("config", *descriptions)]
         convert.__signature__ = signature.replace(parameters=own + added)  # type: ignore[attr-defined]
+        convert.source = source  # type: ignore[attr-defined]  # the SDK copies it to the extractor
 
         declared: Callable[..., None] = convert
         for kind in ERRORS:

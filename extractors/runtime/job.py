@@ -139,8 +139,7 @@ class Job(Generic[S]):
                 delivery.release()
                 folder.withdraw()
                 raise
-        for reject in self.summary.first_rejects:
-            log.warning("Rejected %s", reject)
+        self.report_rejects()
         names = [str(output.path) for output in folder.finished]
         log.info(
             "Wrote %s: %s",
@@ -158,7 +157,8 @@ class Job(Generic[S]):
         for item in items:
             if isinstance(item, Checkpoint):
                 delivery.add(item)
-                if summary.rows or not summary.rejects:  # while nothing has parsed, the settings are the likely fault
+                # While nothing has parsed, the settings are the likely fault.
+                if summary.rows or not summary.rejects or self.run.rejects_are_normal:
                     self._require_named_columns()
                     delivery.deliver()
                     empty = None
@@ -180,8 +180,15 @@ class Job(Generic[S]):
                 self.write(Table(self.source.id, [], overrides={"timestamp_column": "@now"}), path, file_format)
                 empty = path, self.source.id, Output(path)
             folder.stage(empty[0], empty[1], file_format, empty[2])
-        # A source's own state may already count the rest of a table that was cut. The cursor never does.
-        delivery.deliver(save_state=not was_cut or bool(self.run.cursor and self.run.cursor.remembering))
+        delivery.deliver(self.may_save_state(was_cut))
+
+    def may_save_state(self, was_cut: bool) -> bool:
+        """A source's own state may already count the rest of a table that was cut. The cursor never does."""
+        return not was_cut or bool(self.run.cursor and self.run.cursor.remembering)
+
+    def report_rejects(self) -> None:
+        for reject in self.summary.first_rejects:
+            log.warning("Rejected %s", reject)
 
     def _cursor(self) -> Cursor | None:
         settings, state = self.settings, self.run.state
@@ -200,7 +207,7 @@ class Job(Generic[S]):
         self._require_named_columns()
         if self.summary.rows:
             return
-        if self.summary.rejects:
+        if self.summary.rejects and not self.run.rejects_are_normal:
             raise MalformedInput(
                 f"None of the {self.summary.rejects:,} records could be read. {self.summary.first_rejects[0]}."
             )

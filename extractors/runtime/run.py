@@ -58,6 +58,8 @@ class Run:
         """Present when the settings give a cursor column or a window."""
         self.acknowledges = True
         """False under `ACKNOWLEDGE=false`, and in previews and checks: the source must be left as it was."""
+        self.rejects_are_normal = False
+        """A source sets this once it knows that its settings are not why nothing has parsed."""
         self.rows = 0
         """Rows in the tables finished so far."""
         self.counts: Counter[str] = Counter()

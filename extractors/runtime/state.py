@@ -45,9 +45,15 @@ class State:
     def is_kept(self) -> bool:
         return self._location is not None
 
-    def save(self) -> None:
+    def save(self, serialized: bytes | None = None) -> None:
+        """Stores the state as it is now, or as it was when `serialized` was taken."""
+        if self._location and (data := serialized or self.serialized()) and data != self._stored:
+            self._location.write(data)
+            self._stored = data
+
+    def serialized(self) -> bytes | None:
         if self._location is None:
-            return
+            return None
         document = {
             "version": FORMAT_VERSION,
             "source": self._source_id,
@@ -57,10 +63,7 @@ class State:
             "values": self.values,
         }
         document = json.loads(json.dumps(document))
-        data = json.dumps({**document, "checksum": _checksum(document)}, indent=1).encode()
-        if data != self._stored:
-            self._location.write(data)
-            self._stored = data
+        return json.dumps({**document, "checksum": _checksum(document)}, indent=1).encode()
 
     def _restore(self, data: bytes) -> None:
         where = f"The state at {self._location}"

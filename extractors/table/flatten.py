@@ -47,6 +47,14 @@ def from_records(records: Sequence[Mapping[str, Any]]) -> Batch:
     return Batch({name: from_values(values) for name, (_, values) in zip(names, leaves, strict=True)}, len(records))
 
 
+def from_text(records: Sequence[Mapping[str, str | None]]) -> Batch:
+    """Records whose values are text as a file spelled them, to be typed as the cells of a CSV file are."""
+    batch = from_records(records)
+    texts = {name: as_text(column) for name, column in batch.columns.items()}
+    batch.columns = {name: Written(arrays.nullify(text, arrays.matches(text, ""))) for name, text in texts.items()}
+    return batch
+
+
 def from_values(values: Sequence[Any]) -> Column:
     """One column of Python values."""
     kinds = set(map(type, values)) - {type(None)}

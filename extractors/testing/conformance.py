@@ -3,7 +3,6 @@
 import json
 import logging
 import os
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -133,7 +132,7 @@ class Conformance:
 
     def test_check_consumes_nothing(self, probe: Probe) -> None:
         subject = probe.subject
-        source = sys.modules[subject.convert.__module__].SOURCE
+        source = subject.convert.source  # type: ignore[attr-defined]
         assert check_job(Job(source, None, subject.settings, Environment(os.environ), dry=True))
         probe.assert_rows(probe.succeed({}))
 

@@ -28,8 +28,6 @@ def preview(target: Target, plot: Path | None) -> None:
                 show(table, Console(width=None if Console().is_terminal else 120))
             if plot:
                 draw(tables, plot)
-        for reject in job.summary.first_rejects:
-            log.warning("Would reject %s", reject)
         log.info("Would write %s", job.summary.line(job.run))
 
     guarded(work)

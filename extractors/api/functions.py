@@ -1,0 +1,87 @@
+"""The entry points of the Python API."""
+
+import os
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from extractors.api.reader import Reader
+from extractors.catalog.discovery import all_ids, load
+from extractors.errors import AmbiguousInput, InvalidConfig, listed
+from extractors.runtime.dry_run import written_tables
+from extractors.runtime.environment import Environment
+from extractors.runtime.job import Job, guarded
+from extractors.runtime.jobfile import read_job_file
+from extractors.runtime.spellings import unwrap
+from extractors.table.layout import TIMESTAMP
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+JobLike: TypeAlias = Mapping[str, Any] | list[Mapping[str, Any]] | str | os.PathLike[str]
+
+
+def list_types() -> list[str]:
+    """The id of every source: built in, installed, or registered in code."""
+    return all_ids()
+
+
+def read_tables(source_id: str, /, **settings: Any) -> dict[str, pa.Table]:
+    """Every table of a source by name, in memory. Nothing is acknowledged, and no state is saved."""
+
+    def work() -> dict[str, pa.Table]:
+        job = _job(None, source_id, settings, dry=True)
+        with written_tables(job) as tables:
+            return {
+                table.name: pa.concat_tables(
+                    (pq.ParquetFile(path).read() for path in table.paths), promote_options="permissive"
+                )
+                for table in tables
+            }
+
+    return guarded(work)
+
+
+def read(source_id: str, /, **settings: Any) -> pa.Table:
+    """A source's one table, in memory. Nothing is acknowledged, and no state is saved."""
+    tables = read_tables(source_id, **settings)
+    if len(tables) > 1:
+        raise AmbiguousInput(f"This gives several tables: {listed(tables)}. Use read_tables, or SELECT_COLUMNS.")
+    return next(iter(tables.values()), pa.schema([(TIMESTAMP, pa.int64())]).empty_table())
+
+
+def read_frame(source_id: str, /, **settings: Any) -> "pd.DataFrame":
+    """`read` as a DataFrame indexed by UTC time. Unlike in `to_pandas()`, integers with gaps stay exact integers."""
+    import pandas as pd
+
+    exact = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
+    table = read(source_id, **settings)
+    timed = table.set_column(0, TIMESTAMP, table[0].cast(pa.timestamp("ns", "UTC")))
+    return timed.to_pandas(types_mapper=exact.get).set_index(TIMESTAMP)
+
+
+def create(job: JobLike, /, shutdown_event: threading.Event | None = None, **settings: Any) -> Reader:
+    """A reader for a job mapping or file, which `settings` override. It connects when it is first read."""
+    return guarded(lambda: Reader(_job(job, None, settings, dry=False), shutdown_event))
+
+
+def resolve(job: JobLike) -> tuple[str, dict[str, Any]]:
+    """The id that a job mapping or file names, and its settings."""
+    named, settings = unwrap(read_job_file(Path(job)) if isinstance(job, str | os.PathLike) else job)
+    if named is None:
+        raise InvalidConfig("The job names no source. Add `type` to it, with one of the ids of list_types().")
+    return named, settings
+
+
+def _job(job: JobLike | None, source_id: str | None, given: Mapping[str, Any], dry: bool) -> Job[Any]:
+    named, settings = (source_id or "", {}) if job is None else resolve(job)
+    plain = {name: os.fspath(value) if isinstance(value, os.PathLike) else value for name, value in given.items()}
+    config = plain.pop("config", None)
+    made = Job(load(named).source, Path(config) if config else settings, plain, Environment(os.environ), dry)
+    if made.settings.upload or getattr(made.settings, "copy_to", None):
+        raise InvalidConfig("A reader writes no files, so UPLOAD and COPY_TO do not apply. Use convert.run().")
+    return made

@@ -1,0 +1,109 @@
+"""Batches from a source of tables."""
+
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from extractors.api.feed import Delivered, rejects_of
+from extractors.runtime.job import Job
+from extractors.runtime.source import Checkpoint
+from extractors.table.batch import Chunk, Table
+from extractors.table.pipeline import Outcome
+
+
+class _Stopped(Exception):
+    pass
+
+
+@dataclass
+class _Claim:
+    """A checkpoint, and how many rows before it are still unacknowledged."""
+
+    rows: int = 0
+    checkpoint: Checkpoint | None = None
+    state: bytes | None = None
+
+
+class TableFeed:
+    """Each table is typed whole, in scratch space, and then handed out."""
+
+    def __init__(self, job: Job[Any], folder: Path) -> None:
+        self._job, self._path = job, folder / "table.parquet"
+        self._claims = deque([_Claim()])
+        self._asked = False
+
+    def batches(self) -> Generator[Delivered | None]:
+        job, table, was_cut = self._job, None, False
+        with job.reading() as items:
+            try:
+                for item in items:
+                    if isinstance(item, Checkpoint):
+                        self._reach(item)
+                    elif item.kind != "log":
+                        outcome = job.write(self._stoppable(table := item), self._path, keeps_rejects=True)
+                        yield from self._slices(table.name, outcome)
+                        if was_cut := outcome.was_cut:
+                            break
+            except _Stopped:
+                return
+        job.require_a_result(table)
+        if job.may_save_state(was_cut):
+            self._reach(Checkpoint())
+
+    def close(self) -> None:
+        while self._claims:
+            if checkpoint := self._claims.pop().checkpoint:
+                checkpoint.release()
+
+    def _slices(self, name: str, outcome: Outcome) -> Iterator[Delivered]:
+        claim, rejects = self._claims[-1], rejects_of(outcome)
+        claim.rows += outcome.rows
+        with pq.ParquetFile(self._path) as file:
+            for rows in file.iter_batches(self._job.settings.batch_size):
+                self._check_stop()
+                yield Delivered(name, rows, rejects, partial(self._accept, claim))
+                rejects = []
+        if rejects:
+            no_rows = pa.RecordBatch.from_pylist([], outcome.layout.schema)
+            yield Delivered(name, no_rows, rejects, partial(self._accept, claim))
+
+    def _reach(self, checkpoint: Checkpoint) -> None:
+        self._claims[-1].checkpoint, self._claims[-1].state = checkpoint, self._job.run.state.serialized()
+        self._claims.append(_Claim())
+        self._commit_what_is_due()
+
+    def _accept(self, claim: _Claim, rows: Sequence[int]) -> None:
+        claim.rows -= len(rows)
+        self._asked = True
+        self._commit_what_is_due()
+
+    def _commit_what_is_due(self) -> None:
+        """In order, so that the state never passes a row that was not acknowledged."""
+        run = self._job.run
+        while self._asked and run.acknowledges and (claim := self._claims[0]).checkpoint and not claim.rows:
+            run.state.save(claim.state)
+            self._claims.popleft()
+            claim.checkpoint.commit()
+
+    def _stoppable(self, table: Table) -> Table:
+        def watched(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+            remaining = iter(chunks)
+            try:
+                for chunk in remaining:
+                    self._check_stop()
+                    yield chunk
+            finally:
+                getattr(remaining, "close", lambda: None)()
+
+        chunks = table.chunks
+        return replace(table, chunks=(lambda: watched(chunks())) if callable(chunks) else watched(chunks))
+
+    def _check_stop(self) -> None:
+        if self._job.run.stop.is_set():
+            raise _Stopped

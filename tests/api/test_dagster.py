@@ -1,0 +1,38 @@
+import sqlite3
+from contextlib import closing
+
+import dagster as dg
+import pytest
+
+from extractors.dagster import Credentials, daily_asset
+from extractors.errors import InvalidConfig
+from extractors.testing import Result
+from tests.support.manual import run_block
+
+
+def materialize(asset, day, resources):
+    with dg.instance_for_test({"telemetry": {"enabled": False}}) as instance:
+        return dg.materialize([asset], partition_key=day, resources=resources, instance=instance, raise_on_error=False)
+
+
+def test_the_manual_example_materialises_one_day(tmp_path, monkeypatch):
+    with closing(sqlite3.connect(tmp_path / "a.db")) as connection, connection:
+        times = ["2024-05-13T23:59:59Z", "2024-05-14T00:00:00Z", "2024-05-14T23:59:59Z", "2024-05-15T00:00:00Z"]
+        connection.execute("create table readings (time text, n integer)")
+        connection.executemany("insert into readings values (?, ?)", zip(times, range(4), strict=True))
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("READINGS_URL", f"sqlite:///{tmp_path}/a.db")
+    example = run_block("docs/python-api.md", 1)
+    result = materialize(example.readings, "2024-05-14", example.definitions.resources)
+    assert result.asset_materializations_for_node("readings")[0].metadata["dagster/row_count"].value == 2
+    assert Result(tmp_path / "lake/readings/2024-05-14").columns["n"] == [1, 2]
+
+
+def test_a_file_job_names_its_day_and_a_missing_day_fails(tmp_path):
+    (tmp_path / "2024-05-14.csv").write_text("time,n\n2024-05-14T08:00:00Z,7\n")
+    options, resources = {"start_date": "2024-05-01", "output_dir": tmp_path}, {"credentials": Credentials(values={})}
+    asset = daily_asset("logs", {"type": "file", "path": f"{tmp_path}/${{DAY}}.csv"}, **options)
+    assert [materialize(asset, day, resources).success for day in ("2024-05-14", "2024-05-15")] == [True, False]
+    assert Result(tmp_path / "logs/2024-05-14").columns["n"] == [7]
+    with pytest.raises(InvalidConfig, match="same rows"):
+        daily_asset("logs", {"type": "file", "path": "a.csv"}, **options)

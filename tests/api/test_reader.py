@@ -1,0 +1,140 @@
+import asyncio
+import json
+import threading
+
+import pytest
+
+import extractors
+from extractors.catalog import discovery
+from extractors.errors import AmbiguousInput, InvalidConfig, MalformedInput, NoData
+from tests.api.test_guide import fill_outbox, left_in_outbox, outbox
+from tests.support.files import ROOT, T0
+from tests.support.manual import run_block
+
+BODIES = [json.dumps({"time": T0 + n, "n": n}) for n in range(5)]
+
+
+@pytest.fixture
+def csv_job(tmp_path):
+    (tmp_path / "a.csv").write_text("time,n\n" + "".join(f"{T0 + n},{2**53 + n if n else ''}\n" for n in range(5)))
+    return {"type": "file", "path": str(tmp_path / "a.csv"), "batch_size": 2}
+
+
+@pytest.fixture
+def queue(tmp_path, monkeypatch):
+    """Fills a queue of a source that is registered in code, and returns its job."""
+    monkeypatch.setattr(discovery, "_registered", {})
+    extractors.register_source(outbox.convert)
+    return lambda bodies: {"type": "outbox", "batch_size": 2, **fill_outbox(tmp_path / "q.db", bodies)}
+
+
+def test_the_manual_example_runs(monkeypatch, capsys):
+    monkeypatch.chdir(ROOT)
+    example = run_block("docs/python-api.md", 0)
+    assert (example.table.num_rows, example.frame.shape) == (200, (200, 6))
+    assert [line.split()[0] for line in capsys.readouterr().out.splitlines()] == ["50"] * 4
+
+
+def test_read_gives_exact_tables_and_frames(csv_job):
+    values = [None, *range(2**53 + 1, 2**53 + 5)]
+    assert extractors.read("file", source=csv_job["path"]).to_pydict() == {
+        "timestamp": list(range(T0, T0 + 5)),
+        "n": values,
+    }
+    frame = extractors.read_frame("file", path=csv_job["path"])
+    assert (frame["n"].tolist()[1:], frame.index[1].isoformat()) == (values[1:], "2024-05-14T08:00:00.000000001+00:00")
+
+
+def test_several_tables_are_read_by_name(tmp_path):
+    for name in "ab":
+        (tmp_path / f"{name}.csv").write_text(f"time,{name}\n{T0},1\n")
+    tables = extractors.read_tables("file_set", path=f"{tmp_path}/*.csv")
+    assert [table.column_names for table in tables.values()] == [["timestamp", "a"], ["timestamp", "b"]]
+    with pytest.raises(AmbiguousInput, match="read_tables"):
+        extractors.read("file-set", path=f"{tmp_path}/*.csv")
+
+
+def test_errors_are_those_of_a_run(csv_job, tmp_path):
+    with pytest.raises(InvalidConfig, match="Did you mean 'timezone'"):
+        extractors.create(csv_job, timzone="UTC")
+    (tmp_path / "a.csv").write_text("time,n\n")
+    with extractors.create(csv_job) as reader, pytest.raises(NoData):
+        list(reader)
+
+
+def test_ids_and_their_other_spellings(queue):
+    assert {"file", "mongodb", "outbox"} <= set(extractors.list_types())
+    assert discovery.known_id("mongo") == "mongodb"
+
+
+def test_batches_records_and_messages_under_both_loops(csv_job):
+    async def collect(way):
+        async with extractors.create(csv_job) as reader:
+            return [item async for item in getattr(reader, way)()]
+
+    found = {}
+    for way in ("batches", "records", "messages"):
+        with extractors.create(csv_job) as reader:
+            found[way] = list(getattr(reader, way)())
+        assert asyncio.run(collect(way)) == found[way]
+    assert [batch.num_rows for batch in found["batches"]] == [2, 2, 1]
+    assert found["records"][2] == [found["messages"][4].record] == [{"timestamp": T0 + 4, "n": 2**53 + 4}]
+
+
+def test_a_queue_acknowledges_nothing_unasked(queue, tmp_path):
+    job = queue(BODIES)
+    with extractors.create(job) as reader:
+        assert [len(records) for records in reader.records()] == [2, 2, 1]
+    assert extractors.read("outbox", database=job["database"], idle_seconds=0.3)["n"].to_pylist() == [0, 1, 2, 3, 4]
+    assert left_in_outbox(tmp_path / "q.db") == BODIES
+
+
+def test_a_refused_batch_comes_again(queue, tmp_path):
+    seen = []
+    with extractors.create(queue(BODIES)) as reader:
+        for index, records in enumerate(reader.records()):
+            seen.append([record["n"] for record in records])
+            reader.acknowledge(index, success=index != 1)
+    assert (seen, left_in_outbox(tmp_path / "q.db")) == ([[0, 1], [2, 3], [2, 3], [4]], [])
+
+
+def test_a_message_is_acknowledged_with_the_last_of_its_records(queue, tmp_path):
+    pair = f"[{BODIES[1]},{BODIES[2]}]"
+    with extractors.create(queue([BODIES[0], pair, BODIES[3]])) as reader:
+        for message in reader.messages():
+            if message.record["n"] != 2:
+                reader.commit(message)
+            assert str(int(message.record["n"])).encode() in message.payload
+    assert left_in_outbox(tmp_path / "q.db") == [pair]
+
+
+def test_a_bad_message_is_set_aside_only_on_request(queue, tmp_path):
+    job = queue([BODIES[0], "{"])
+    with extractors.create(job) as reader, pytest.raises(MalformedInput):
+        list(reader)
+    with extractors.create(job, on_bad_record="reject") as reader:
+        assert [(batch.num_rows, reader.rejects[0]["raw"], reader.acknowledge(0)) for batch in reader] == [
+            (1, "{", None)
+        ]
+    assert left_in_outbox(tmp_path / "q.db") == []
+
+
+def test_another_thread_can_stop_an_endless_reader(queue):
+    stop, job = threading.Event(), queue(BODIES[:2]) | {"follow": True, "idle_seconds": None}
+    with extractors.create(job, shutdown_event=stop) as reader:
+        assert [threading.Timer(0.2, stop.set).start() or batch.num_rows for batch in reader] == [2]
+
+
+def test_state_moves_only_once_every_batch_is_acknowledged(tmp_path):
+    fill_outbox(tmp_path / "a.db", BODIES)
+    job = {"type": "database", "url": f"sqlite:///{tmp_path}/a.db", "table": "outbox", "batch_size": 2}
+    job |= {"cursor_column": "id", "state_url": str(tmp_path / "state.json")}
+
+    def rows_read(acknowledged):
+        with extractors.create(job) as reader:
+            return sum(
+                (index in acknowledged and reader.acknowledge(index)) or batch.num_rows
+                for index, batch in enumerate(reader)
+            )
+
+    assert [rows_read(indexes) for indexes in ([], [0, 2], [0, 1, 2], [])] == [5, 5, 5, 0]
