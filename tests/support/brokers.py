@@ -5,7 +5,11 @@ import functools
 import importlib
 import json
 import os
+import pwd
+import socket
+import subprocess
 import tempfile
+import threading
 import uuid
 import warnings
 from collections.abc import Callable
@@ -106,15 +110,12 @@ class Redis(_Broker):
 
 class Mosquitto(_Broker):
     def _prepare(self):
-        import pwd
-        import subprocess
-
         self.url = f"mqtt://{USER}:{PASSWORD}@127.0.0.1:{self.port}"
         passwords = [program("mosquitto_passwd"), "-c", "-b", "passwords", USER, PASSWORD]
         subprocess.run(passwords, cwd=self.folder, check=True, capture_output=True)
         (self.folder / "m.conf").write_text(
             f"user {pwd.getpwuid(os.getuid()).pw_name}\npassword_file passwords\npersistence true\n"
-            f"max_queued_messages 0\nlistener {self.port} 127.0.0.1\nlistener {self.tls_port} 127.0.0.1\n"
+            f"max_queued_messages 0\nset_tcp_nodelay true\nlistener {self.port} 127.0.0.1\nlistener {self.tls_port} 127.0.0.1\n"
             "cafile ca.pem\ncertfile server.pem\nkeyfile server.key\nrequire_certificate true\n"
         )
 
@@ -129,6 +130,7 @@ class Mosquitto(_Broker):
         client.username_pw_set(USER, PASSWORD)
         client.max_inflight_messages_set(0)
         client.connect("127.0.0.1", self.port)
+        client.socket().setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
         client.loop_start()
         try:
             wait_until(client.is_connected)
@@ -323,8 +325,6 @@ def broker(request):
 @contextmanager
 def websocket_server(handler, **options):
     """Yields the URL. `handler` gets each connection, on a thread of its own."""
-    import threading
-
     from websockets.sync.server import serve
 
     with serve(handler, "127.0.0.1", 0, close_timeout=1, **options) as server:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import confluent_kafka
 
-OFFSET_COMMIT, _SASL_HANDSHAKE, _API_VERSIONS, _SASL_AUTHENTICATE = 8, 17, 18, 36
+OFFSET_COMMIT, OFFSET_FETCH, _SASL_HANDSHAKE, _API_VERSIONS, _SASL_AUTHENTICATE = 8, 9, 17, 18, 36
 
 
 class MockCluster:
@@ -64,9 +64,12 @@ class MockCluster:
 class _Gateway(socketserver.BaseRequestHandler):
     def handle(self):
         tls, login, port = self.server.route
-        with suppress(OSError, struct.error), tls.wrap_socket(self.request, server_side=True) as client:
-            with socket.create_connection(("127.0.0.1", port)) as broker:
-                self._relay(client.makefile("rwb"), broker.makefile("rwb"), login)
+        with (
+            suppress(OSError, struct.error),
+            tls.wrap_socket(self.request, server_side=True) as client,
+            socket.create_connection(("127.0.0.1", port)) as broker,
+        ):
+            self._relay(client.makefile("rwb"), broker.makefile("rwb"), login)
 
     def _relay(self, client, broker, login):
         signed_in = False

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from extractors.errors import ExtractionError
 from extractors.limits import MIB
-from extractors.runtime.streaming.consumer import Message
+from extractors.runtime.streaming.consumer import Message, StreamEnded
 
 _INBOX_BYTES = 48 * MIB
 _MESSAGE_BYTES = 300  # what a message costs besides its payload
@@ -40,9 +40,9 @@ class Inbox:
         self._size = 0
         self._error: Exception | None = None
 
-    def put(self, messages: list[Message], waits: bool = True) -> None:
+    def put(self, messages: list[Message]) -> None:
         with self._changed:
-            while waits and self._size > _INBOX_BYTES and not self._error:
+            while self._size > _INBOX_BYTES and not self._error:
                 self._changed.wait()
             if not self._error:
                 self._messages += messages
@@ -54,6 +54,10 @@ class Inbox:
         with self._changed:
             self._error = self._error or error
             self._changed.notify_all()
+
+    def drain(self) -> bool:
+        self.end(StreamEnded("The run has ended."))
+        return True
 
     def take(self, most: int, seconds: float) -> list[Message]:
         with self._changed:

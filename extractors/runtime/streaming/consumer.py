@@ -49,6 +49,11 @@ class Consumer(ABC):
     def receive(self, most: int, seconds: float) -> Sequence[Message]:
         """Up to `most` messages, waiting about `seconds` at most for the first."""
 
+    def drain(self) -> bool:
+        """True from a consumer that may hold messages which would not come again. It then stops fetching, and its
+        `receive` gives those and raises `StreamEnded`."""
+        return False
+
     def acknowledge(self, receipts: Sequence[Any]) -> None:  # noqa: B027
         """Removes just these messages from the source. After a failure it is called again with all of them."""
 

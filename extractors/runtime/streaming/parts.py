@@ -37,7 +37,7 @@ class Parts:
         self._most = _FIRST_RECEIVE
         self._in_batch, self._batch_ends = 0, math.inf
         self._records_seen = 0
-        self._ended = False
+        self._ended = self._draining = False
         self._failure: ExtractionError | None = None
 
     def read(self, name: str, tags: Sequence[str]) -> Iterator[Table | Checkpoint]:
@@ -70,7 +70,7 @@ class Parts:
                 self._most = CHUNK_BYTES * len(messages) // (added + 1) + 1
             batch_ended = self._count(len(messages), now)
             is_due = bool(count) and not messages and self._consumer.wants_delivery
-            self._ended = self._ended or (not is_due and stopper.reason() is not None)
+            self._ended = self._ended or (not is_due and self._must_stop())
             is_full = now >= ends or size >= settings.part_megabytes * MIB or count >= _PART_MESSAGES
             is_last = self._ended or is_due or is_full
             waiting, left = len(self._unparsed), stopper.records_left
@@ -84,6 +84,13 @@ class Parts:
                 self._ended = (stopper.records_left == 0 and stopper.reason() is not None) or self._ended
             if is_last or self._ended:
                 return
+
+    def _must_stop(self) -> bool:
+        reason = self._stopper.reason()
+        if reason in (None, "MAX_RECORDS", "MAX_BATCHES"):
+            return reason is not None
+        self._draining = self._draining or self._consumer.drain()
+        return not self._draining
 
     def _receive(self, part_ends: float) -> Sequence[Message]:
         left = self._stopper.records_left

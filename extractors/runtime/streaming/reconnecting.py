@@ -25,7 +25,7 @@ class Reconnecting(Consumer):
         self._opened_at: float | None = None
         self._retry_at = 0.0
         self._gap_from: int | None = None
-        self._gave_up = False
+        self._gave_up = self._draining = False
         self.has_window = inner.has_window
 
     def open(self) -> None:
@@ -49,11 +49,17 @@ class Reconnecting(Consumer):
                 self._run.counts["reconnections"] += 1
             messages = self._inner.receive(most, seconds)
         except SourceUnavailable as error:
+            if self._draining:
+                raise StreamEnded(str(error)) from error
             self._lost(error)
             return []
         self._attempts = 0 if messages else self._attempts
         self.busy, self.wants_delivery = self._inner.busy, self._inner.wants_delivery
         return messages
+
+    def drain(self) -> bool:
+        self._draining = self._opened_at is not None and self._inner.drain()
+        return self._draining
 
     def acknowledge(self, receipts: Sequence[Any]) -> None:
         retries = 0 if self._gave_up else max(self._allowed, _LEAST_ACKNOWLEDGE_RETRIES)

@@ -53,6 +53,9 @@ class Windowed(Consumer):
             self._window = math.inf
         return messages
 
+    def drain(self) -> bool:
+        return self._inner.drain()
+
     def acknowledge(self, receipts: Sequence[Any]) -> None:
         if self._spool:
             self._spool.drop([receipt for receipt in receipts if isinstance(receipt, Spooled)])

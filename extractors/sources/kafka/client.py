@@ -43,6 +43,7 @@ def configuration(settings: KafkaSettings, run: Run) -> dict[str, Any]:
         "heartbeat.interval.ms": int(min(settings.session_timeout / 4, 3) * 1000),
         "max.poll.interval.ms": 1_800_000,  # a slow upload must not cost the partitions
         "queued.max.messages.kbytes": 16_384,
+        "queued.min.messages": 30_000,
         "fetch.queue.backoff.ms": 10,  # the default second would be spent idle each time the queue has filled
     }
     if settings.sasl_password:

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import confluent_kafka as kafka
 from confluent_kafka import KafkaError, KafkaException, TopicPartition
 
-from extractors.errors import AccessDenied, SourceNotFound, SourceUnavailable, shown, suggestion
+from extractors.errors import AccessDenied, ExtractionError, SourceNotFound, SourceUnavailable, shown, suggestion
 from extractors.runtime.network import check_host
 from extractors.runtime.run import Run
 from extractors.runtime.streaming.consumer import Consumer, Message, header_values, readable
@@ -39,6 +39,8 @@ class KafkaConsumer(Consumer):
         self._resumed_topics: set[str] = set()
         self._started = False
         self._owned: set[Partition] | None = None
+        self._granted: list[Partition] | None = None
+        """Given by the group while their offsets could not be read."""
         self._silent: set[Partition] = set()
         """Assigned, but neither a message nor its end has come yet."""
         self._last: dict[Partition, int] = {}
@@ -68,6 +70,8 @@ class KafkaConsumer(Consumer):
         with kafka_errors(f"read from {self._brokers}"):
             if not self._started:
                 self._start()
+            elif self._granted:
+                self._assign(self._granted)
             if self._ahead:
                 records, self._ahead = self._ahead[:most], self._ahead[most:]
             else:
@@ -89,6 +93,8 @@ class KafkaConsumer(Consumer):
         with kafka_errors(f"commit offsets to {self._brokers}"):
             while True:
                 try:
+                    if self._granted:
+                        self._assign(self._granted)
                     if self._owned is not None:
                         return self._commit_up_to_held(touched.keys() & self._owned, len(touched))
                 except KafkaException as error:
@@ -137,10 +143,15 @@ class KafkaConsumer(Consumer):
 
     def _on_assign(self, _: Any, partitions: list[TopicPartition]) -> None:
         if self._started:
-            self._assign([(partition.topic, partition.partition) for partition in partitions])
+            keys = [(partition.topic, partition.partition) for partition in partitions]
+            try:
+                self._assign(keys)
+            except (KafkaException, ExtractionError):
+                self._client.assign([])  # or the library would start them where it likes
+                self._granted = keys
 
     def _on_revoke(self, *_: Any) -> None:
-        self._owned, self._ahead = None, []
+        self._owned, self._granted, self._ahead = None, None, []
 
     def _on_error(self, error: KafkaError) -> None:
         if error.code() == KafkaError._ALL_BROKERS_DOWN:
@@ -161,7 +172,7 @@ class KafkaConsumer(Consumer):
                 self._commit(ends)
             self._resumed_topics |= {topic for topic, _ in keys}
         self._client.assign([TopicPartition(*key, starts.get(key, kafka.OFFSET_BEGINNING)) for key in keys])
-        self._owned, self._silent = set(keys), set(keys)
+        self._owned, self._silent, self._granted = set(keys), set(keys), None
 
     def _committed(self, keys: list[Partition]) -> dict[Partition, int]:
         with kafka_errors(f"read the offsets of the group {shown(self._settings.consumer_group)}"):

@@ -1,11 +1,11 @@
 """Reading MQTT at QoS 1 in a lasting session, with manual acknowledgment."""
 
 import itertools
-import queue
+import socket
+import threading
 import time
 import uuid
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote
 
@@ -47,35 +47,24 @@ class MqttConsumer(Consumer):
         self._is_v5 = settings.protocol_version == "5"
         self._client: paho.Client | None = None
         self._inbox = Inbox()
-        self._answers: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._flowing, self._flushed = threading.Event(), threading.Event()
+        self._failure: ExtractionError | None = None
         self._numbers = itertools.count()
-        self._packet_ids: dict[int, int] = {}
-        self._was_open = self._is_subscribed = False
+        self._packet_ids: dict[int, tuple[int, int]] = {}
+        self._was_open = False
 
     def open(self) -> None:
         self.close()
-        self._packet_ids, self._answers, self._is_subscribed = {}, queue.SimpleQueue(), False
+        self._packet_ids, self._failure = {}, None
+        self._flowing.clear()
+        self._flushed.clear()
         # What has arrived at QoS 0 would not come again.
         unrepeated = [message for message in self._inbox.rest() if message.receipt is None]
         self._inbox = Inbox()
         self._inbox.put(unrepeated)
-        client = self._client = self._connected()
-        flags, reason = self._answer()
-        if reason.is_failure:
-            raise _REFUSALS.get(reason.value, RequestRejected)(
-                f"The connection to {self._broker} was refused: {reason}. Check MQTT_USERNAME, MQTT_PASSWORD, "
-                "CLIENT_ID and protocol_version."
-            )
-        if self._was_open and not flags.session_present:
-            self._run.counts["gaps"] += 1
-            self._run.note(f"Gap: {self._broker} has lost the session, and with it any message that was waiting.")
-        # Retained messages come once, rather than in every run.
-        options = SubscribeOptions(qos=1, retainHandling=SubscribeOptions.RETAIN_SEND_IF_NEW_SUB) if self._is_v5 else 1
-        client.subscribe([(topic, options) for topic in self._settings.topics])  # type: ignore[arg-type]
-        for topic, granted in zip(self._settings.topics, self._answer(), strict=True):
-            if granted.is_failure:
-                raise AccessDenied(f"The subscription to {shown(topic)} at {self._broker} was refused: {granted}.")
-        self._was_open = self._is_subscribed = True
+        self._client = self._connected()
+        self._await(self._flowing)
+        self._was_open = True
 
     def describe(self) -> str:
         return f"{self._broker} accepts the subscriptions."
@@ -85,11 +74,14 @@ class MqttConsumer(Consumer):
             self.open()
         return self._inbox.take(most, seconds)
 
+    def drain(self) -> bool:
+        return self._inbox.drain()
+
     def acknowledge(self, receipts: Sequence[int]) -> None:
         packet_ids = [self._packet_ids.pop(receipt) for receipt in receipts if receipt in self._packet_ids]
         sent = 0
         if self._client and self._client.is_connected():
-            sent = sum(self._client.ack(packet_id, 1) == paho.MQTT_ERR_SUCCESS for packet_id in packet_ids)
+            sent = sum(self._client.ack(*packet_id) == paho.MQTT_ERR_SUCCESS for packet_id in packet_ids)
         if sent < len(receipts):
             self._run.counts["messages that come again after a lost connection"] += len(receipts) - sent
 
@@ -100,12 +92,11 @@ class MqttConsumer(Consumer):
         client, self._client = self._client, None
         if client is None:
             return
-        self._inbox.end(SourceUnavailable(f"The connection to {self._broker} is closed."))
-        if client.is_connected() and self._is_subscribed:
+        self.drain()
+        if client.is_connected():
             # Closing over unread bytes resets the connection, and the broker could miss the last acknowledgments.
             client.unsubscribe(_UNUSED_FILTER)
-            with suppress(ExtractionError):
-                self._answer()
+            self._flushed.wait(_ANSWER_SECONDS)
         client.disconnect()
         client.loop_stop()
 
@@ -124,8 +115,9 @@ class MqttConsumer(Consumer):
             client.username_pw_set(user, given or unquote(self._address.password or "") or None)
         if self._address.scheme == "mqtts":
             client.tls_set_context(settings.tls_context(self._run))
-        client.on_connect = lambda _client, _data, flags, reason, _properties: self._answers.put((flags, reason))
-        client.on_subscribe = client.on_unsubscribe = lambda *answer: self._answers.put(answer[3])
+        client.on_connect, client.on_subscribe = self._on_connect, self._on_subscribe
+        client.on_socket_open = lambda *opened: opened[2].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+        client.on_unsubscribe = lambda *_: self._flushed.set()
         client.on_message, client.on_disconnect = self._on_message, self._on_disconnect
         session: dict[str, Any] = {}
         if self._is_v5:
@@ -140,19 +132,42 @@ class MqttConsumer(Consumer):
         client.loop_start()
         return client
 
-    def _answer(self) -> Any:
-        try:
-            answer = self._answers.get(timeout=_ANSWER_SECONDS)
-        except queue.Empty:
-            raise SourceUnavailable(f"There is no answer from {self._broker}.") from None
-        if isinstance(answer, ExtractionError):
-            raise answer
-        return answer
+    def _await(self, answer: threading.Event) -> None:
+        if not answer.wait(_ANSWER_SECONDS):
+            raise SourceUnavailable(f"There is no answer from {self._broker}.")
+        if self._failure:
+            raise self._failure
+
+    def _fail(self, error: ExtractionError) -> None:
+        self._failure = self._failure or error
+        self._inbox.end(error)
+        self._flowing.set()
+
+    def _on_connect(self, client: paho.Client, _data: Any, flags: Any, reason: Any, _properties: Any) -> None:
+        if reason.is_failure:
+            advice = "Check MQTT_USERNAME, MQTT_PASSWORD, CLIENT_ID and protocol_version."
+            kind = _REFUSALS.get(reason.value, RequestRejected)
+            self._fail(kind(f"The connection to {self._broker} was refused: {reason}. {advice}"))
+            return
+        if self._was_open and not flags.session_present:
+            self._run.counts["gaps"] += 1
+            self._run.note(f"Gap: {self._broker} has lost the session, and with it any message that was waiting.")
+        # Retained messages come once, rather than in every run.
+        options = SubscribeOptions(qos=1, retainHandling=SubscribeOptions.RETAIN_SEND_IF_NEW_SUB) if self._is_v5 else 1
+        client.subscribe([(topic, options) for topic in self._settings.topics])  # type: ignore[arg-type]
+
+    def _on_subscribe(self, _client: paho.Client, _data: Any, _id: int, answers: Any, _properties: Any) -> None:
+        for topic, granted in zip(self._settings.topics, answers, strict=False):
+            if granted.is_failure:
+                self._fail(
+                    AccessDenied(f"The subscription to {shown(topic)} at {self._broker} was refused: {granted}.")
+                )
+        self._flowing.set()
 
     def _on_message(self, _client: paho.Client, _data: Any, packet: paho.MQTTMessage) -> None:
         receipt = None
         if packet.qos:
-            self._packet_ids[receipt := next(self._numbers)] = packet.mid
+            self._packet_ids[receipt := next(self._numbers)] = packet.mid, packet.qos
         else:
             self._run.note("Some messages were published at QoS 0, which a broker neither keeps nor sends again.")
         metadata: dict[str, Any] = {"_topic": packet.topic}
@@ -160,12 +175,13 @@ class MqttConsumer(Consumer):
             metadata["_retained"] = True
         if pairs := getattr(packet.properties, "UserProperty", None):
             metadata["_headers"] = header_values(pairs)
-        # Before the subscription is answered nobody takes from the inbox, and the answer comes after the backlog.
-        self._inbox.put([Message(bytes(packet.payload), receipt, time.time_ns(), metadata)], waits=self._is_subscribed)
+        if not self._flowing.is_set():  # the answer to the subscription may come only after a long backlog
+            self._flowing.set()
+        self._inbox.put([Message(bytes(packet.payload), receipt, time.time_ns(), metadata)])
 
     def _on_disconnect(self, _client: paho.Client, _data: Any, _flags: Any, reason: Any, _properties: Any) -> None:
         error: ExtractionError = SourceUnavailable(f"Lost the connection to {self._broker}: {reason}.")
         if reason.value == _TAKEN_OVER:
             error = RequestRejected("Another client has connected with this CLIENT_ID. Give each job its own.")
-        self._inbox.end(error)
-        self._answers.put(error)
+        self._fail(error)
+        self._flushed.set()

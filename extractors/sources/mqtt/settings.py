@@ -17,7 +17,7 @@ _NEVER = 0xFFFF_FFFF
 
 class MqttSettings(StreamSettings, TlsSettings):
     spellings: ClassVar[dict[str, str]] = {"topic": "topics", "username": "mqtt_username", "password": "mqtt_password"}
-    identity = ("topics", "client_id")
+    identity = ("lasting_id",)
     bare_values = True
 
     url: str

@@ -60,6 +60,9 @@ class SseConsumer(Consumer):
     def receive(self, most: int, seconds: float) -> Sequence[Message]:
         return self._inbox.take(most, seconds)
 
+    def drain(self) -> bool:
+        return self._inbox.drain()
+
     def acknowledge(self, receipts: Sequence[int]) -> None:
         # Only up to the first event that is still held, so that resuming skips none.
         self._settled.update(receipts)
@@ -70,7 +73,7 @@ class SseConsumer(Consumer):
         self._run.state.save()
 
     def close(self) -> None:
-        self._inbox.end(StreamEnded("The run has ended."))
+        self.drain()
         self._client.close()
         if self._reader:
             self._reader.join()

@@ -8,7 +8,7 @@ from contextlib import closing
 from extractors.errors import AccessDenied, SourceUnavailable
 from extractors.runtime.run import Run
 from extractors.runtime.streaming.background import Inbox
-from extractors.runtime.streaming.consumer import Consumer, Message, StreamEnded
+from extractors.runtime.streaming.consumer import Consumer, Message
 from extractors.sources.websocket.connection import Connection
 from extractors.sources.websocket.settings import WebSocketSettings
 
@@ -41,9 +41,12 @@ class WebSocketConsumer(Consumer):
     def receive(self, most: int, seconds: float) -> Sequence[Message]:
         return self._inbox.take(most, seconds)
 
+    def drain(self) -> bool:
+        return self._inbox.drain()
+
     def close(self) -> None:
         self._closed.set()
-        self._inbox.end(StreamEnded("The run has ended."))
+        self.drain()
         if self._reader:
             self._reader.join()
 

@@ -18,7 +18,7 @@ def payloads(count):
     return data.with_text_time(data.telemetry(count)).write_ndjson().encode().splitlines()
 
 
-def pycharter(extractor, count, acknowledges=True):
+def pycharter(extractor, count, acknowledges=True, batches="extract()"):
     """Unlike a file's, a stream's extractor is told when each batch is written."""
     return f"""
 import asyncio, pyarrow as pa, pyarrow.parquet as pq
@@ -26,7 +26,7 @@ import pycharter.pipeline_generator.extractors as x
 from pycharter.pipeline_generator.extractors._redis_streams_extractor import RedisStreamsExtractor
 async def main():
     extractor, writer, index, rows = {extractor}, None, 0, 0
-    async for batch in extractor.extract():
+    async for batch in extractor.{batches}:
         table = pa.Table.from_pylist(batch, schema=writer and writer.schema)
         writer = writer or pq.ParquetWriter(OUT + '/out.parquet', table.schema)
         writer.write_table(table)
@@ -94,7 +94,8 @@ connection.close()
                 channel.queue_purge(feed.name)
             feed.publish(messages)
 
-        theirs = f"x.RabbitMQExtractor({feed.name!r}, {broker.url!r}, prefetch_count=2000, max_records={count})"
+        # PyCharter never sends its acknowledgments, so it stalls at any other prefetch_count.
+        theirs = f"x.RabbitMQExtractor({feed.name!r}, {broker.url!r}, prefetch_count=0, max_records={count})"
         yield case("rabbitmq", feed.settings, count, bare, pycharter(theirs, count), refill)
 
 
@@ -120,7 +121,8 @@ while left:
         theirs = (
             f"RedisStreamsExtractor({feed.name!r}, consumer_group='extractors', redis_url={broker.url!r}, count=1000)"
         )
-        yield case("redis-streams", feed.settings, count, bare, pycharter(theirs, count, acknowledges=False), rewind)
+        theirs = pycharter(theirs, count, acknowledges=False, batches="extract_streaming({}, {}, {})")
+        yield case("redis-streams", feed.settings, count, bare, theirs, rewind)
 
 
 @workload("sqs")
@@ -142,7 +144,14 @@ while left:
     left -= len(found)
 """
         theirs = login + pycharter(f"x.SQSExtractor({url!r}, wait_time_seconds=1, max_records={count})", count)
-        yield case("sqs", feed.settings | {"receivers": None}, count, bare, theirs, lambda: feed.publish(messages))
+        yield case(
+            "sqs",
+            feed.settings | {"receivers": None, "select_columns": "-_message_id"},
+            count,
+            bare,
+            theirs,
+            lambda: feed.publish(messages),
+        )
 
 
 @workload("mqtt")

@@ -1,3 +1,4 @@
+# ruff: noqa: F811
 """At least once, on every broker."""
 
 import json

@@ -8,9 +8,9 @@ from confluent_kafka import Consumer, KafkaError, TopicPartition
 from extractors.errors import AccessDenied, InvalidConfig, SourceNotFound, SourceUnavailable
 from extractors.testing import run
 from tests.support.brokers import PASSWORD, USER, Kafka, started
-from tests.support.files import SECOND, T0
+from tests.support.files import ROOT, SECOND, T0
 from tests.support.http import certificates  # noqa: F401
-from tests.support.mock_kafka import OFFSET_COMMIT
+from tests.support.mock_kafka import OFFSET_COMMIT, OFFSET_FETCH
 from tests.support.servers import wait_until
 from tests.support.streams import connected, drain, following, numbered, numbers_in, received, take
 
@@ -103,13 +103,20 @@ def test_shards_read_disjoint_partitions(kafka, tmp_path):
 def test_a_failed_commit_is_retried_and_then_reported(own_mock, tmp_path):
     feed, refusal = own_mock.feed(), [KafkaError.INVALID_COMMIT_OFFSET_SIZE]
     feed.send(numbered(2))
-    job = {**feed.settings, "max_records": 1, "reconnect_delay": 0, "max_reconnects": 2, "shard": "0/1"}
+    job = {**feed.settings, "max_records": 1, "reconnect_delay": 0, "max_reconnects": 2}
     own_mock.mock.fail_next(OFFSET_COMMIT, refusal * 2)
     run(feed.convert, tmp_path, **job)
     own_mock.mock.fail_next(OFFSET_COMMIT, refusal * 3)
     with pytest.raises(SourceUnavailable, match="Could not acknowledge 1 messages"):
         run(feed.convert, tmp_path, **job)
     assert (numbers_in(tmp_path), own_mock.committed(feed)) == ([0, 1], [1])
+
+
+def test_offsets_that_cannot_be_read_on_joining_are_asked_for_again(own_mock, tmp_path):
+    feed = own_mock.feed()
+    feed.send(numbered(2))
+    own_mock.mock.fail_next(OFFSET_FETCH, [KafkaError.UNKNOWN] * 2)
+    assert (take(feed, tmp_path, 2, reconnect_delay=0).columns["n"], own_mock.committed(feed)) == ([0, 1], [2])
 
 
 def test_an_offset_that_is_no_longer_in_the_log_is_a_gap(kafka, tmp_path, caplog):
@@ -145,3 +152,11 @@ def test_a_missing_topic_or_half_a_login_is_refused(kafka, tmp_path):
         drain(feed, tmp_path, topics=f"{feed.name}s")
     with pytest.raises(InvalidConfig, match="go together"):
         drain(feed, tmp_path, sasl_username=USER)
+
+
+def test_the_example(kafka, tmp_path):
+    feed = kafka.feed()
+    feed.send([{"time": "2024-05-14T08:00:00Z", "psi": 14.5}], key="p1")
+    values = {"PLANT_BROKERS": kafka.address, "PLANT_TOPIC": feed.name}
+    result = run(feed.convert, tmp_path, config=ROOT / "docs/examples/kafka.yaml", vars=values, max_records=1)
+    assert result.columns == {"timestamp": [T0], "psi": [14.5], "_topic": [feed.name], "_key": ["p1"]}

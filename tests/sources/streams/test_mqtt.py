@@ -3,7 +3,9 @@ from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 
 from extractors.errors import AccessDenied, InvalidConfig
+from extractors.testing import run
 from tests.support.brokers import PASSWORD, USER, started
+from tests.support.files import ROOT
 from tests.support.servers import wait_until
 from tests.support.streams import drain, following, numbered, numbers_in, rest_of, take
 
@@ -74,3 +76,11 @@ def test_tls_trusts_only_what_it_is_told_to(mosquitto, tmp_path):
 def test_what_mqtt_cannot_do_is_refused(mosquitto, tmp_path, wrong, message):
     with pytest.raises(InvalidConfig, match=message):
         drain(mosquitto.feed(), tmp_path, **wrong)
+
+
+def test_the_example(mosquitto, tmp_path):
+    feed = mosquitto.feed()
+    feed.send(["14.5"], topic="p1/psi")
+    values = {"PLANT_BROKER": mosquitto.url, "PLANT": feed.name}
+    result = run(feed.convert, tmp_path, config=ROOT / "docs/examples/mqtt.yaml", vars=values, max_records=1)
+    assert (result.columns["psi"], result.columns["_topic"]) == ([14.5], [f"{feed.name}/p1/psi"])

@@ -1,4 +1,5 @@
 # ruff: noqa: F811
+import itertools
 import json
 import logging
 import time
@@ -34,11 +35,11 @@ def resumed(request, end):
 @given(st.lists(st.integers(0, 170), max_size=12))
 def test_the_parsing_rules_hold_wherever_the_bytes_are_cut(cuts):
     data = (
-        b"\xef\xbb\xbfdata:a\r\ndata:  b\r\n\r\n: note\nid: 1\nevent: lost\n\ndata\n\nevent:tick\rid: \x00\rdata: c:d\r\r"
-        b"retry: 25\nretry: 1s\nData: no\nid\ndata: e\ndata:\n\nid: 9\ndata: cut short\n"
+        b"\xef\xbb\xbfdata:a\r\ndata:  b\r\n\r\n: note\nid: 1\nevent: lost\n\ndata\n\nevent:tick\rid: \x00\r"
+        b"data: c:d\r\rretry: 25\nretry: 1s\nData: no\nid\ndata: e\ndata:\n\nid: 9\ndata: cut short\n"
     )
     parser, edges = EventParser(b"0"), [0, *sorted(cuts), len(data)]
-    found = [event for start, end in zip(edges, edges[1:], strict=False) for event in parser.feed(data[start:end])]
+    found = [event for start, end in itertools.pairwise(edges) for event in parser.feed(data[start:end])]
     assert found == [
         (b"message", b"a\n b", b"0"),
         (b"message", b"", b"1"),
@@ -57,7 +58,8 @@ def test_an_endless_event_is_refused(monkeypatch):
 
 
 def test_a_pycharter_job_keeps_only_the_wanted_events(server, tmp_path):
-    body = 'event: fill\nid: 7\ndata: {"n": 1}\n\ndata: {"n": 2}\n\nevent: beat\ndata: .\n\nevent: fill\ndata: {"n": 3}\n\n'
+    body = 'event: fill\nid: 7\ndata: {"n": 1}\n\ndata: {"n": 2}\n\n'
+    body += 'event: beat\ndata: .\n\nevent: fill\ndata: {"n": 3}\n\n'
     job = {"type": "sse", "url": server.route("/e", Reply(body, headers=STREAM)), "event_filter": "fill"}
     job |= {"data_format": "json", "batch_size": 50, "batch_timeout": 2.0, "max_records": 2, "headers": {"X-Site": "b"}}
     before = time.time_ns()

@@ -1,6 +1,7 @@
 # ruff: noqa: F811
 import json
 import logging
+import signal
 import socket
 import threading
 from contextlib import suppress
@@ -10,6 +11,7 @@ from websockets.exceptions import ConnectionClosed
 from websockets.frames import Opcode
 
 from extractors.errors import AccessDenied, InvalidConfig, SourceUnavailable
+from extractors.runtime.storage import LocalLocation
 from extractors.sources.websocket import convert
 from extractors.testing import run
 from tests.support.brokers import websocket_server
@@ -72,6 +74,30 @@ def test_what_was_received_is_written_when_the_server_is_lost_for_good(tmp_path)
     with websocket_server(feed, process_request=only_once) as url, pytest.raises(SourceUnavailable, match="503"):
         run(convert, tmp_path, url=url, max_reconnects=2, **QUICK)
     assert (numbers_in(tmp_path), len(requests)) == ([0], 3)
+
+
+def test_a_run_that_is_stopped_during_a_slow_write_keeps_what_arrived_meanwhile(tmp_path, monkeypatch):
+    def feed(connection):
+        connection.send('{"n": 0}')
+        writing.wait(60)
+        for number in range(1, 500):
+            connection.send(json.dumps({"n": number}))
+        for _ in range(2):  # the second answer comes from a later read than any message
+            connection.ping().wait(60)
+        arrived.set()
+        linger(connection)
+
+    def copy_slowly(*_):
+        if not writing.is_set():
+            writing.set()
+            arrived.wait(60)
+            signal.raise_signal(signal.SIGTERM)
+
+    writing, arrived = threading.Event(), threading.Event()
+    monkeypatch.setattr(LocalLocation, "copy_in", copy_slowly)
+    with websocket_server(feed) as url:
+        result = run(convert, tmp_path, url=url, part_seconds=0.05, batch_size=10, copy_to=tmp_path / "copies", **QUICK)
+    assert result.columns["n"] == list(range(500))
 
 
 def test_pings_go_both_ways(tmp_path):
