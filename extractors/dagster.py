@@ -53,8 +53,7 @@ def daily_asset(
 
     partitions = dg.DailyPartitionsDefinition(start_date=start_date, timezone=timezone)
 
-    @dg.asset(name=name, partitions_def=partitions, description=loaded.source.description, **options)
-    def asset(context: dg.AssetExecutionContext, credentials: Credentials) -> dg.MaterializeResult[Any]:
+    def one_day(context: dg.AssetExecutionContext, credentials: Credentials) -> dg.MaterializeResult[Any]:
         window, day = context.partition_time_window, context.partition_key
         values = {"DAY": day, "START": window.start.isoformat(), "END": window.end.isoformat()}
         folder = Path(output_dir, name, day)
@@ -69,6 +68,8 @@ def daily_asset(
                 raise dg.Failure(f"{error.code}: {error}", allow_retries=error.retryable) from None
         return dg.MaterializeResult(metadata={"path": str(folder), **_row_count(folder)})
 
+    declare = dg.asset(name=name, partitions_def=partitions, **{"description": loaded.source.description, **options})
+    asset: dg.AssetsDefinition = declare(one_day)
     return asset
 
 

@@ -6,6 +6,9 @@ import pytest
 
 from extractors.testing import Result
 from tests.support.files import cli
+from tests.support.images import BUILD_OPTIONS, podman_environment
+from tests.support.platform import tenant  # noqa: F401
+from tests.support.platform.tenant import DATASET
 
 PRESSURES = [14.5, 15.25, 16.0]
 
