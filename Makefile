@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint bench
+.PHONY: install demo test lint bench generate
 
 install: .venv/installed
 
@@ -29,3 +29,9 @@ lint: .venv/installed-dev
 
 bench: .venv/installed-dev
 	$(BIN)/python -m tests.benchmarks $(ARGS)
+
+# After changing a declaration or a dependency.
+generate: .venv/installed-dev
+	$(BIN)/extractors registry
+	$(BIN)/python docs/generate.py
+	$(BIN)/python docker/pin.py
