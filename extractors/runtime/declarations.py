@@ -21,6 +21,7 @@ from extractors.model import Shared
 from extractors.runtime.environment import Environment
 from extractors.runtime.job import Job, guarded
 from extractors.runtime.outputs import Output, remove_manifest
+from extractors.runtime.publishing import publish
 from extractors.runtime.source import Source
 from extractors.table.layout import TIMESTAMP
 
@@ -67,9 +68,8 @@ class Invocation:
         def run() -> list[Output]:
             if single_format is None:
                 remove_manifest(directory, [self.config, *own.values()])
-            return Job(self.source, self.config, {**self.shared, **own}, self.environment).publish(
-                directory, single_format
-            )
+            job = Job(self.source, self.config, {**self.shared, **own}, self.environment)
+            return publish(job, directory, single_format)
 
         return guarded(run)
 

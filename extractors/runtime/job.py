@@ -1,9 +1,9 @@
-"""A source with its settings, ready to run: the tables that it reads, written and delivered."""
+"""A source with its settings, ready to read and write its tables."""
 
 import re
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from decimal import Decimal
 from pathlib import Path
@@ -12,18 +12,14 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from extractors.errors import InvalidConfig, MalformedInput, NoData, listed, shown, suggestion
-from extractors.runtime.delivery import Delivery
-from extractors.runtime.destinations import destinations, open_location
+from extractors.runtime.destinations import open_location
 from extractors.runtime.environment import Environment
-from extractors.runtime.outputs import Output, OutputFolder
 from extractors.runtime.redaction import scrubbed_error
 from extractors.runtime.run import Run, Shard, log
 from extractors.runtime.settings import ConsumingSettings, CursorSettings, StateSettings, StopSettings, WindowSettings
 from extractors.runtime.source import Checkpoint, S, Source
 from extractors.runtime.state import State
-from extractors.runtime.stopping import handling_signals
 from extractors.runtime.summary import Summary
-from extractors.scratch import writing
 from extractors.table.batch import Table
 from extractors.table.cursor import Cursor
 from extractors.table.equal_times import ENTRY, Entries
@@ -123,65 +119,6 @@ class Job(Generic[S]):
             run.stopped_by = "MAX_RECORDS"
         return outcome
 
-    def publish(self, directory: Path, single_format: str | None = None) -> list[Output]:
-        """Runs the job. The result is one file of `single_format` if that is given, else all that a manifest lists."""
-        run = self.run
-        run.output_dir = directory.resolve()
-        folder = OutputFolder(directory, run, self.writes_parts, has_manifest=single_format is None)
-        with ExitStack() as stack:
-            stack.enter_context(handling_signals(run, stops_cleanly=isinstance(self.settings, StopSettings)))
-            stack.enter_context(run.progress.shown(self.source.id))
-            delivery = Delivery(folder, run, stack.enter_context(destinations(self.settings, run)))
-            items = stack.enter_context(self.reading())
-            try:
-                self._deliver_all(items, folder, delivery, single_format)
-            except BaseException:
-                delivery.release()
-                folder.withdraw()
-                raise
-        self.report_rejects()
-        names = [str(output.path) for output in folder.finished]
-        log.info(
-            "Wrote %s: %s",
-            names[0] if len(names) == 1 else f"{len(names)} files to {directory}",
-            self.summary.line(run),
-        )
-        return folder.finished if single_format else [*folder.earlier_parts(), *folder.finished]
-
-    def _deliver_all(
-        self, items: Iterator[Table | Checkpoint], folder: OutputFolder, delivery: Delivery, single_format: str | None
-    ) -> None:
-        file_format = single_format or getattr(self.settings, "output_format", "parquet")
-        summary, was_cut, last_table = self.summary, False, None
-        empty: tuple[Path, str, Output] | None = None
-        for item in items:
-            if isinstance(item, Checkpoint):
-                delivery.add(item)
-                # While nothing has parsed, the settings are the likely fault.
-                if summary.rows or not summary.rejects or self.run.rejects_are_normal:
-                    self._require_named_columns()
-                    delivery.deliver()
-                    empty = None
-                continue
-            last_table, path = item, folder.reserve()
-            outcome = self.write(item, path, file_format, keeps_rejects=single_format is None)
-            output = Output(path, outcome.rows, outcome.layout.tags, outcome.layout.units)
-            if outcome.rows:
-                folder.stage(path, item.name, "jsonl" if item.kind == "log" else file_format, output)
-            elif item.kind != "log":
-                empty = empty or (path, item.name, output)
-            _stage_rejects(outcome, folder, kept=single_format is None)
-            if was_cut := outcome.was_cut:
-                break
-        self.require_a_result(last_table)
-        if not summary.rows:
-            if empty is None:
-                path = folder.reserve()
-                self.write(Table(self.source.id, [], overrides={"timestamp_column": "@now"}), path, file_format)
-                empty = path, self.source.id, Output(path)
-            folder.stage(empty[0], empty[1], file_format, empty[2])
-        delivery.deliver(self.may_save_state(was_cut))
-
     def may_save_state(self, was_cut: bool) -> bool:
         """A source's own state may already count the rest of a table that was cut. The cursor never does."""
         return not was_cut or bool(self.run.cursor and self.run.cursor.remembering)
@@ -204,7 +141,7 @@ class Job(Generic[S]):
 
     def require_a_result(self, table: Table | None) -> None:
         """Called after the last table, to fail a run that read nothing or whose settings name unknown columns."""
-        self._require_named_columns()
+        self.require_named_columns()
         if self.summary.rows:
             return
         if self.summary.rejects and not self.run.rejects_are_normal:
@@ -214,11 +151,12 @@ class Job(Generic[S]):
         if not (self.source.empty_is_normal or self.writes_parts or self.run.shard.count > 1):
             raise NoData(f"{shown(table.name) if table else 'The source'} holds no rows.")
 
-    def _require_named_columns(self) -> None:
+    def require_named_columns(self) -> None:
         """A misspelled name would otherwise drop a column, or leave rows untagged, without a word."""
         settings, found = self.settings, self.summary.source_names | self.summary.columns | self.run.unread_columns
+        selection = Selection(settings.select_columns)
         named = {
-            "SELECT_COLUMNS": Selection(settings.select_columns).patterns(),
+            "SELECT_COLUMNS": selection.patterns(),
             "COLUMN_TYPES": list(settings.column_types),
         }
         if isinstance(settings, ChannelOptions):
@@ -231,13 +169,11 @@ class Job(Generic[S]):
                 problem += suggestion(pattern, found)
                 if not self.writes_parts and self.run.shard.count == 1:
                     raise InvalidConfig(problem)
-                self.run.note(problem)  # this part or share may simply not have met the column yet
-
-
-def _stage_rejects(outcome: Outcome, folder: OutputFolder, kept: bool) -> None:
-    with closing(outcome.rejects) as rejects:
-        if kept and rejects.count:
-            path = folder.reserve()
-            with writing(folder.path), path.open("wb") as file:
-                rejects.copy_to(file)
-            folder.stage(path, "rejects", "jsonl", Output(path, rejects.count))
+                # This part or share may simply not have met the column yet. But what a typo drops is gone for good.
+                dropped = [name for name in found - self.summary.columns if not selection.keeps(name)]
+                is_plain_name = setting == "SELECT_COLUMNS" and pattern in selection.kept and not set(pattern) & {*"*?"}
+                if is_plain_name and self.run.acknowledges and suggestion(pattern, dropped):
+                    raise InvalidConfig(
+                        f"{problem} If it only comes later, write it as the glob {shown(pattern + '*')}."
+                    )
+                self.run.note(problem)

@@ -126,3 +126,13 @@ def test_a_source_that_cannot_be_split_refuses_a_shard(tmp_path):
     (tmp_path / "a.csv").touch()
     with pytest.raises(InvalidConfig, match="SHARD"):
         run(file.convert, tmp_path / "out", source=tmp_path / "a.csv", shard="0/2")
+
+
+def test_a_misspelled_selection_acknowledges_nothing(tmp_path):
+    with pytest.raises(InvalidConfig, match="Did you mean 'thrust'"):
+        run_chunks([row(1)], tmp_path, consumes=True, select_columns="stand,thurst")
+    assert visible(tmp_path) == []
+    assert list(run_chunks([row(1)], tmp_path, consumes=True, select_columns="stand,thurst*").columns) == [
+        "timestamp",
+        "stand",
+    ]
