@@ -17,6 +17,7 @@ from extractors.runtime.stores.address import Address
 from extractors.runtime.stores.credentials import StoreCredentials
 from extractors.runtime.stores.location import open_store
 from extractors.runtime.stores.store import Changed, Object
+from extractors.testing import run
 from tests.support.http import Reply, server  # noqa: F401
 from tests.support.servers import free_port
 from tests.support.stores import azure_server, s3_server, store_server  # noqa: F401
@@ -53,6 +54,20 @@ def test_state_is_written_replaced_and_read_back(store_server):
     for data in (b"first", b"second version"):
         place.write(data)
         assert place.read() == data
+
+
+def test_a_hosted_job_of_another_source_keeps_its_state_and_copies_there(store_server, server, tmp_path):
+    from extractors.sources.http import convert
+
+    bucket = store_server.new_bucket()
+    first, second = ({"time": 1715673600 + n, "n": n} for n in (1, 2))
+    settings = {"url": server.route("/rows", [first]), "cursor_column": "n", "hosted": True}
+    settings |= {"state_url": store_server.url(bucket, "state.json"), "copy_to": store_server.url(bucket, "copies")}
+    parts = [run(convert, tmp_path / "1", store_credentials=store_server.credentials, **settings)]
+    server.route("/rows", [first, second])
+    parts.append(run(convert, tmp_path / "2", store_credentials=store_server.credentials, **settings))
+    assert [part.columns["n"] for part in parts] == [[1], [2]]
+    assert store_server.keys(bucket) == [*(f"copies/{part.files[0].name}" for part in parts), "state.json"]
 
 
 def test_a_large_copy_arrives_whole(store_server, tmp_path):

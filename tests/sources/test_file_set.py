@@ -154,6 +154,13 @@ def test_recordings_are_read_loose_and_in_an_archive(gather):
     assert by_table(result, "timestamp")["d.rig"] == [T0, T0 + SECOND]
 
 
+def test_a_dbc_file_decodes_the_can_log_beside_it(gather):
+    dbc = 'VERSION ""\nBS_:\nBU_: E\nBO_ 256 Engine: 1 E\n SG_ Speed : 0|8@1+ (2,0) [0|510] "rpm" E\n'
+    result = gather({"up.zip": zipped({"bus.log": "(1715673600.000000) can0 100#15\n", "car.dbc": dbc})})
+    [speeds] = [values for name, values in result.columns.items() if name.endswith("Speed")]
+    assert speeds == [42]
+
+
 @pytest.mark.parametrize(
     ("pattern", "expected"),
     [("*.csv", [0]), ("**/*.csv", [0, 1, 2]), ("x/*/?.csv", [2]), ("x", [1, 2]), ("[a].csv", [0]), (".h*", [3])],

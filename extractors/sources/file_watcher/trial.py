@@ -18,7 +18,9 @@ from extractors.table.pipeline import Conditions, write_table
 
 
 class Trial:
-    def __init__(self, settings: WatcherSettings, run: Run, folder: Path) -> None:
+    def __init__(self, settings: WatcherSettings, run: Run, folder: Path, databases: dict[str, bytes]) -> None:
+        """`databases` are the DBC files that have come so far."""
+        self._databases = databases
         self._settings, self._run, self._folder = settings, run, folder
         self.bad: dict[File, str] = {}
         self.blames_settings = False
@@ -62,7 +64,9 @@ class Trial:
         bystander = Run(self._run.environment, self._run.inputs)  # so that nothing is counted twice
         is_for_platform = self._run.hosted or settings.upload is not None
         conditions = Conditions(settings, settings, self._run.started, bound_for_platform=is_for_platform)
-        for table in as_parts(SetReader(settings, bystander).tables(files), settings):
+        reader = SetReader(settings, bystander)
+        reader.left_out.databases = self._databases
+        for table in as_parts(reader.tables(files), settings):
             outcome = write_table(table, self._folder / "trial", conditions)
             outcome.rejects.close()
             rows += outcome.rows

@@ -71,7 +71,7 @@ class Watch:
         for file in part:
             inbox.take(file)
         with scratch_folder() as folder:
-            trial = Trial(self._settings, self._run, folder)
+            trial = Trial(self._settings, self._run, folder, self._reader.left_out.databases)
             copies = trial.copies(part)
             if len(copies) < len(part):
                 inbox.look_again()
