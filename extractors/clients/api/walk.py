@@ -1,5 +1,6 @@
 """Fetching an API's pages, in order and several at once where that is possible."""
 
+import time
 from collections import deque
 from collections.abc import Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -27,6 +28,7 @@ MOST_EMPTY_PAGES = 1000
 _BYTES_IN_FLIGHT = 32 * MIB
 _LONG_PAGE_BYTES = 1 << 16
 _END_BYTES = 1 << 12
+_SENDING_SECONDS = 0.001
 
 
 class Walk:
@@ -129,6 +131,7 @@ class Walk:
             more = ends.find(settings.has_more_path) if settings.has_more_path else ends.signs.get("more")
             if not (more and as_flag(more.value) is False) and (guess := self._paginator.after(position, ends)):
                 self._ask(guess)
+                time.sleep(_SENDING_SECONDS)  # checking holds the interpreter's lock, which the sender needs first
 
     def _pages_wanted(self, last: Page) -> int:
         """One more after each page that came as foretold, so a short listing gets few needless requests."""
