@@ -162,7 +162,8 @@ def tunnel(settings: TunnelSettings, server: Endpoint, run: Run) -> Iterator[End
         try:
             yield Endpoint(*listener.getsockname())
         finally:
-            _hang_up(listener)
+            _wake(listener)
+            listener.close()
 
 
 def _forward(listener: socket.socket, open_channel: Callable[[], "paramiko.Channel"]) -> None:
@@ -177,25 +178,41 @@ def _forward(listener: socket.socket, open_channel: Callable[[], "paramiko.Chann
                 near.close()
                 continue
             near.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            _start(_copy, near, far)
-            _start(_copy, far, near)
+            _start(_carry, near, far)
+
+
+def _carry(near: socket.socket, far: "paramiko.Channel") -> None:
+    """Only this thread writes to the channel, because sshd drops the whole session for a message after a close."""
+
+    def answer() -> None:
+        _copy(far, near)
+        _wake(near)
+
+    with near:
+        answers = _start(answer)
+        _copy(near, far)
+        with suppress(OSError, EOFError):
+            far.close()
+        _wake(near)
+        answers.join()
 
 
 def _copy(source: Any, sink: Any) -> None:
     with suppress(OSError, EOFError):  # the driver sees the hang-up, and reports it
         while data := source.recv(_COPY_BYTES):
             sink.sendall(data)
-    _hang_up(sink)
-    _hang_up(source)
 
 
-def _hang_up(connection: Any) -> None:
-    with suppress(OSError, EOFError), closing(connection):
-        connection.shutdown(socket.SHUT_RDWR)  # closing alone would not wake a thread that waits on it
+def _wake(connection: socket.socket) -> None:
+    """Closing a socket would not wake a thread that waits on it."""
+    with suppress(OSError):
+        connection.shutdown(socket.SHUT_RDWR)
 
 
-def _start(work: Callable[..., None], *arguments: Any) -> None:
-    threading.Thread(target=work, args=arguments, daemon=True).start()
+def _start(work: Callable[..., None], *arguments: Any) -> threading.Thread:
+    thread = threading.Thread(target=work, args=arguments, daemon=True)
+    thread.start()
+    return thread
 
 
 def _transport(client: "paramiko.SSHClient") -> "paramiko.Transport":

@@ -1,5 +1,6 @@
 import json
 import subprocess
+from dataclasses import replace
 
 import pytest
 
@@ -49,6 +50,13 @@ def test_rows_come_through_the_tunnel(host, select, request, engine):
     tunnel = {**host.login, "remote_port": server.port, "local_port": local_port}
     assert select(engine, url=url, ssh_tunnel=tunnel) == [42]
     assert not accepts(local_port)
+
+
+def test_one_tunnel_outlives_many_connections(host, request):
+    server, settings = request.getfixturevalue("postgres"), ssh.TunnelSettings(ssh_tunnel=host.login)
+    with ssh.tunnel(settings, ssh.Endpoint("127.0.0.1", server.port), Run(Environment({}))) as near:
+        through = replace(server, port=near.port)
+        assert [through.execute(f"select {n}") for n in range(40)] == [[(n,)] for n in range(40)]
 
 
 def test_mongodb_through_the_tunnel(host, request, tmp_path):

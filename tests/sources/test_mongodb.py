@@ -85,7 +85,10 @@ class TestConformance(AuthConformance):
     ("stored", "expected"),
     [
         ([ObjectId(ID), None], [ID, None]),
-        ([Decimal128("19.99"), Decimal128("-0.5"), Decimal128("Infinity"), Decimal128("1E+3")], [19.99, -0.5, math.inf, 1000.0]),
+        (
+            [Decimal128("19.99"), Decimal128("-0.5"), Decimal128("Infinity"), Decimal128("1E+3")],
+            [19.99, -0.5, math.inf, 1000.0],
+        ),
         ([Decimal128(LONG), Decimal128("-0.10"), Decimal128("1E-50"), 2], [LONG, "-0.10", "1E-50", "2"]),
         ([1, Int64(2**63 - 1), None], [1, 2**63 - 1, None]),
         ([1, 1.5, math.nan], [1.0, 1.5, math.nan]),
@@ -96,10 +99,21 @@ class TestConformance(AuthConformance):
         ([at(0.001), DatetimeMS(-1)], ["2024-05-14T08:00:00.001Z", "1969-12-31T23:59:59.999Z"]),
         ([DatetimeMS(2**63 - 1), at(0)], ["+292278994-08-17T07:12:55.807Z", "2024-05-14T08:00:00Z"]),
         ([Binary.from_uuid(UUID), b"\0\xff"], [str(UUID), "00ff"]),
-        ([[ObjectId(ID), Decimal128(LONG), {"at": at(0)}, None, Binary.from_uuid(UUID)], []], [f'["{ID}",{LONG},{{"at":"2024-05-14T08:00:00Z"}},null,"{UUID}"]', "[]"]),
-        ([Regex("^a", "i"), Timestamp(5, 1), MaxKey(), Code("f")], ['{"$regularExpression":{"pattern":"^a","options":"i"}}', '{"$timestamp":{"t":5,"i":1}}', '{"$maxKey":1}', '{"$code":"f"}']),
+        (
+            [[ObjectId(ID), Decimal128(LONG), {"at": at(0)}, None, Binary.from_uuid(UUID)], []],
+            [f'["{ID}",{LONG},{{"at":"2024-05-14T08:00:00Z"}},null,"{UUID}"]', "[]"],
+        ),
+        (
+            [Regex("^a", "i"), Timestamp(5, 1), MaxKey(), Code("f")],
+            [
+                '{"$regularExpression":{"pattern":"^a","options":"i"}}',
+                '{"$timestamp":{"t":5,"i":1}}',
+                '{"$maxKey":1}',
+                '{"$code":"f"}',
+            ],
+        ),
     ],
-)  # fmt: skip
+)
 def test_values_are_exact(store, stored, expected):
     store.collection.insert_many([{"v": value, "after": 1} for value in stored])
     columns = store.extract(timestamp_column="@now").columns
@@ -109,8 +123,13 @@ def test_values_are_exact(store, stored, expected):
 def test_keep_types(store):
     store.collection.insert_one({"_id": 1, "time": at(0), "d": Decimal128(LONG), "b": True, "l": [1, 2], "at": at(1)})
     assert store.extract(keep_types=True).columns == {
-        "timestamp": [T0], "_id": [1], "d": [Decimal(LONG)], "b": [True], "l": [[1, 2]], "at": [at(1)]
-    }  # fmt: skip
+        "timestamp": [T0],
+        "_id": [1],
+        "d": [Decimal(LONG)],
+        "b": [True],
+        "l": [[1, 2]],
+        "at": [at(1)],
+    }
 
 
 def test_a_field_or_a_type_first_seen_in_the_last_document_is_kept(store):

@@ -27,7 +27,8 @@ class Sshd:
     def login(self):
         """Settings that get in."""
         key = str(self.folder / "ed25519")
-        return dict(host="127.0.0.1", port=self.port, username=self.username, key_file=key, host_key=self.host_key)
+        address = {"host": "127.0.0.1", "port": self.port, "username": self.username}
+        return address | {"key_file": key, "host_key": self.host_key}
 
 
 @contextmanager

@@ -44,5 +44,5 @@ class DatabaseSettings(ServerSettings, ParamsSettings):
 
     @property
     def server(self) -> str:
-        """Without the options, which may hold a password. An upload's path differs from run to run."""
-        return (self.url or "sqlite").partition("?")[0]
+        """Without the options, which may hold a password. An upload's folder may differ from run to run."""
+        return self.source.name if self.source else str(self.url).partition("?")[0]

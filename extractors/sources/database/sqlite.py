@@ -1,23 +1,19 @@
-"""SQLite files, through ADBC, with each value kept whatever type the others of its column have.
-
-The driver fixes a column's type from the first rows, and then rounds or refuses what does not fit. So the query hands
-it only values of the column's usual type, and spells out all others in one further column.
-"""
+"""SQLite files, through ADBC."""
 
 import os
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from decimal import Decimal
 from functools import partial
 from pathlib import Path
+from queue import SimpleQueue
 from typing import Any
 
 import adbc_driver_manager
 import adbc_driver_sqlite
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from extractors.clients.databases import values
 from extractors.clients.ssh import Endpoint
@@ -34,27 +30,18 @@ from extractors.errors import (
     SourceUnavailable,
     listed,
 )
+from extractors.parallel import ordered_map, worker_count
 from extractors.scratch import scratch_root
+from extractors.sources.database import sqlite_rows
 from extractors.sources.database.adbc import Adbc
 from extractors.sources.database.engine import CONNECT_SECONDS, Engine, Field, Kind, output_names
 from extractors.sources.database.statement import QUOTED_NAME, STRING, Dialect, Statement
 from extractors.table import arrays
-from extractors.table.batch import Batch, Chunk, Column, Syntax, Written
-from extractors.table.text import as_text
+from extractors.table.batch import Chunk
 
-# Numbers sort below all text, and text below all blobs. Comparing is much faster than calling typeof().
-_FITS = {
-    "integer": "typeof({0}) = 'integer'",
-    "real": "+{0} BETWEEN -9e15 AND 9e15",
-    "text": "+{0} >= '' AND +{0} < x''",
-    "blob": "+{0} >= x''",
-}
-_EXAMPLES = {"integer": "0", "real": "0.5", "text": "''", "blob": "x'00'"}
-_SPELLED_OUT = (
-    "CASE WHEN NOT ({fits}) THEN substr(typeof({0}), 1, 1) || iif(+{0} < '', quote({0}), hex({0})) ELSE '' END"
-)
 _SAMPLED_ROWS = 1000
 _MOST_BATCH_ROWS = 32_768
+_PLAIN_SCAN = re.compile(r"\s*select\s+(?!distinct\b)(?:\*|\w+(?:\s*,\s*\w+)*)\s+from\s+(\w+|`[^`]+`)\s*", re.I)
 
 _BY_WORDS: dict[str, type[ExtractionError]] = {
     "no such table": SourceNotFound,
@@ -75,15 +62,9 @@ class Sqlite(Engine):
     )
 
     def connect(self, tunnel: Endpoint | None, cleanup: ExitStack) -> None:
-        self._adbc = Adbc(adbc_driver_sqlite.connect(self._uri(self.address.database)), cleanup)
-        self._adbc.execute(f"PRAGMA busy_timeout = {CONNECT_SECONDS * 1000}")
-        self._adbc.execute("PRAGMA trusted_schema = OFF")
-        self._adbc.execute(f"PRAGMA temp_store_directory = {self.dialect.quote(scratch_root())}")  # for large sorts
-        for name, path in self.settings.attach.items():
-            self._adbc.execute("ATTACH ? AS ?", [arrays.strings([self._uri(path)]), arrays.strings([name])])
-        self._adbc.execute("PRAGMA query_only = ON")
-        self._adbc.execute("BEGIN")
+        self._adbc = self._open(cleanup)
         self._encoding: str = self._adbc.fetch("SELECT encoding FROM pragma_encoding")[0][0]
+        self._adbc.fetch("SELECT count(*) FROM sqlite_schema")  # the snapshot starts with the first read
 
     def default_table(self) -> str:
         found = self._adbc.fetch(
@@ -105,29 +86,36 @@ class Sqlite(Engine):
         return [Field(name, Kind.ANY, alias=alias) for name, alias in zip(names, aliases, strict=True)]
 
     def rows(self, statement: Statement, fields: Sequence[Field]) -> Iterator[Chunk]:
-        columns = [f"c{index}" for index in range(len(fields))]
-        query = statement.text()
-        # An offset keeps SQLite from working out an expression afresh for each mention of its column.
-        inner = f"SELECT * FROM ({query}) LIMIT -1 OFFSET 0" if "(" in query else query
-        named = f"WITH `extractors rows`({', '.join(columns)}) AS ({inner})"
-        types, row_bytes = self._sample(named, columns, statement)
-        fits = [_FITS[kind].format(column) for kind, column in zip(types, columns, strict=True)]
-        usual = [f"CASE WHEN {test} THEN {column} END" for test, column in zip(fits, columns, strict=True)]
-        misfits = [
-            f"typeof({column}) NOT IN ('integer', 'null')" if kind == "integer" else f"NOT ({test})"
-            for kind, test, column in zip(types, fits, columns, strict=True)
-        ]
-        spelled = [_SPELLED_OUT.format(column, fits=test) for test, column in zip(fits, columns, strict=True)]
-        others = f"CASE WHEN {_joined(misfits, 'OR')} THEN {_joined(spelled, '|| char(44) ||')} END"
-        # The first row shows the driver the types, in case the real ones start with nulls.
-        sql = (
-            f"{named} SELECT {', '.join(_EXAMPLES[kind] for kind in types)}, '' "
-            f"UNION ALL SELECT {', '.join(usual)}, {others} FROM `extractors rows`"
-        )
-        size = {"adbc.sqlite.query.batch_rows": str(min(values.CHUNK_BYTES // row_bytes + 2, _MOST_BATCH_ROWS))}
-        with self._adbc.reader(sql, _bound(statement), size) as reader:
-            for index, batch in enumerate(reader):
-                yield partial(_decode, batch.slice(0 if index else 1), output_names(fields), self._encoding)
+        query, bound = statement.text(), _bound(statement)
+        [(row_bytes, *seen)] = self._adbc.fetch(sqlite_rows.sampling(query, len(fields), _SAMPLED_ROWS), bound)
+        types = list(map(sqlite_rows.usual_type, seen))
+        batch_rows = min(values.CHUNK_BYTES // (row_bytes + 4 * len(fields)) + 2, _MOST_BATCH_ROWS)
+
+        def chunks(adbc: Adbc, query: str, bound: Sequence[pa.Array]) -> Iterator[Chunk]:
+            options = {"adbc.sqlite.query.batch_rows": str(batch_rows + 1)}
+            with adbc.reader(sqlite_rows.selecting(query, types), bound, options) as reader:
+                for index, batch in enumerate(reader):
+                    yield partial(
+                        sqlite_rows.decode, batch.slice(0 if index else 1), output_names(fields), self._encoding
+                    )
+
+        if not (table := self._splittable_table(query)):
+            yield from chunks(self._adbc, query, bound)
+            return
+        with ExitStack() as cleanup:
+            idle: SimpleQueue[Adbc] = SimpleQueue()
+            for _ in range(worker_count()):
+                idle.put(self._open(cleanup))
+
+            def stretch(ends: tuple[int, int]) -> list[Chunk]:
+                adbc = idle.get()
+                try:
+                    return list(chunks(adbc, f"{query} WHERE _rowid_ BETWEEN {ends[0]} AND {ends[1]}", ()))
+                finally:
+                    idle.put(adbc)
+
+            for found in cleanup.enter_context(closing(ordered_map(stretch, self._stretches(table, batch_rows)))):
+                yield from found
 
     def cancel(self) -> None:
         """The driver has no way to."""
@@ -138,14 +126,39 @@ class Sqlite(Engine):
         reason = re.sub(r"^.*\[SQLite\] (Failed to \w+( query)?: )?", "", re.split(r"\n[Qq]uery", str(error))[0])
         return next((kind for words, kind in _BY_WORDS.items() if re.search(words, reason)), RequestRejected), reason
 
-    def _sample(self, named: str, columns: Sequence[str], statement: Statement) -> tuple[list[str], int]:
-        """Each column's usual type, and the size of a long row. A wrong guess costs only time."""
-        initials = "coalesce(group_concat(substr(typeof({0}), 1, 1), ''), '')"
-        lengths = _joined([f"coalesce(octet_length({column}), 0)" for column in columns], "+")
-        sample = f"SELECT * FROM `extractors rows` LIMIT {_SAMPLED_ROWS}"
-        sql = f"{named} SELECT coalesce(max({lengths}), 0), {', '.join(map(initials.format, columns))} FROM ({sample})"
-        [(row_bytes, *seen)] = self._adbc.fetch(sql, _bound(statement))
-        return list(map(_usual_type, seen)), row_bytes + 4 * len(columns)
+    def _open(self, cleanup: ExitStack) -> Adbc:
+        adbc = Adbc(adbc_driver_sqlite.connect(self._uri(self.address.database)), cleanup)
+        adbc.execute(f"PRAGMA busy_timeout = {CONNECT_SECONDS * 1000}")
+        adbc.execute("PRAGMA trusted_schema = OFF")
+        adbc.execute(f"PRAGMA temp_store_directory = {self.dialect.quote(scratch_root())}")  # for large sorts
+        for name, path in self.settings.attach.items():
+            adbc.execute("ATTACH ? AS ?", [arrays.strings([self._uri(path)]), arrays.strings([name])])
+        adbc.execute("PRAGMA query_only = ON")
+        adbc.execute("BEGIN")
+        return adbc
+
+    def _splittable_table(self, query: str) -> str | None:
+        """The table that a plain scan reads, if several connections would see it alike.
+
+        This connection's lock keeps writers out, unless the file is in WAL mode.
+        """
+        if worker_count() == 1 or not (scan := _PLAIN_SCAN.fullmatch(query)):
+            return None
+        found = self._adbc.fetch(
+            "SELECT 1 FROM pragma_table_list(?) t, pragma_journal_mode j WHERE t.schema = 'main' AND t.type = 'table' "
+            "AND NOT t.wr AND j.journal_mode <> 'wal' "
+            "AND NOT EXISTS (SELECT 1 FROM pragma_table_xinfo(t.name) c WHERE lower(c.name) = '_rowid_')",
+            [arrays.strings([scan[1].strip("`")])],
+        )
+        return scan[1] if found else None
+
+    def _stretches(self, table: str, rows: int) -> Iterator[tuple[int, int]]:
+        """The first and last row ids of each run of so many rows."""
+        first, following = -(2**63), f"SELECT _rowid_ FROM {table} WHERE _rowid_ >= ? ORDER BY 1 LIMIT 1 OFFSET {rows}"
+        while found := self._adbc.fetch(following, [arrays.from_numpy(np.array([first]))]):
+            yield first, found[0][0] - 1
+            first = found[0][0]
+        yield first, 2**63 - 1
 
     def _uri(self, name: str | Path) -> str:
         path = self.run.local_path(name).resolve()
@@ -160,24 +173,6 @@ class Sqlite(Engine):
 ENGINE = Sqlite
 
 
-def _usual_type(initials: str) -> str:
-    numbers = initials.count("i") + initials.count("r")
-    counts = {
-        "real" if "r" in initials else "integer": numbers,
-        "text": initials.count("t"),
-        "blob": initials.count("b"),
-    }
-    return max(counts, key=counts.__getitem__)
-
-
-def _joined(terms: Sequence[str], operator: str) -> str:
-    """As a balanced tree, because SQLite limits the depth of an expression."""
-    if len(terms) == 1:
-        return terms[0]
-    half = len(terms) // 2
-    return f"({_joined(terms[:half], operator)} {operator} {_joined(terms[half:], operator)})"
-
-
 def _bound(statement: Statement) -> list[pa.Array]:
     def single(value: Any) -> pa.Array:
         if isinstance(value, int) and not -(2**63) <= value < 2**63:
@@ -187,47 +182,3 @@ def _bound(statement: Statement) -> list[pa.Array]:
         return arrays.strings([None if value is None else str(value)])
 
     return list(map(single, statement.values))
-
-
-def _decode(batch: pa.RecordBatch, names: Sequence[str], encoding: str) -> Batch:
-    *usual, others = batch.columns
-    odd_rows = arrays.validity(others)
-    cells = pc.split_pattern(others.drop_null(), ",").flatten()
-    columns: dict[str, Column] = {}
-    for index, (name, array) in enumerate(zip(names, usual, strict=True)):
-        is_text = pa.types.is_string(array.type)
-        array = values.utf8(array, name) if is_text else array
-        spelled = cells.take(arrays.from_numpy(np.arange(index, len(cells), len(names))))
-        is_odd = np.diff(arrays.text_bytes(spelled)[0]) > 0
-        if is_odd.any():
-            odd = odd_rows.copy()
-            odd[odd_rows] = is_odd
-            columns[name] = _mixed(array, odd, arrays.keep(spelled, is_odd).to_pylist(), name, encoding)
-        elif array.null_count < len(array):
-            columns[name] = Written(array, quoted=True) if is_text else array
-        else:
-            columns[name] = pa.nulls(len(array))
-    return Batch(columns, batch.num_rows)
-
-
-def _mixed(usual: pa.Array, odd: arrays.Mask, spelled: list[str], name: str, encoding: str) -> Written:
-    """Each of `spelled` is its type's initial, then the digits of a number or the hex of anything else."""
-    text = as_text(usual)
-    quoted = arrays.validity(usual) & (pa.types.is_string(usual.type) or pa.types.is_binary(usual.type))
-    initials = np.array([cell[0] for cell in spelled])
-    for initial in np.unique(initials):
-        bodies = [cell[1:] for cell in spelled if cell[0] == initial]
-        if initial == "r":
-            part = as_text(arrays.from_numpy(np.array(list(map(float, bodies)))))
-        elif initial == "t":
-            try:
-                part = arrays.strings([bytes.fromhex(body).decode(encoding) for body in bodies])
-            except UnicodeDecodeError:
-                raise values.not_text(name) from None
-        else:
-            part = arrays.strings([body.lower() for body in bodies])
-        rows = odd.copy()
-        rows[odd] = initials == initial
-        text = pc.coalesce(values.spread(part, rows), text)
-        quoted[rows] = initial in "tb"
-    return Written(text, Syntax.PLAIN, quoted)

@@ -2,8 +2,12 @@
 
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
+
+from pymongo.collection import Collection
 
 from extractors.clients.databases.fetching import Fetcher
+from extractors.clients.databases.values import CHUNK_BYTES
 from extractors.runtime.run import Run
 from extractors.sources.mongodb import documents
 from extractors.sources.mongodb.connection import explained, open_collection
@@ -11,13 +15,16 @@ from extractors.sources.mongodb.request import narrow, own_request
 from extractors.sources.mongodb.settings import MongoSettings
 from extractors.table.batch import Chunk, Table
 
+_SAMPLED_DOCUMENTS = 20
+_SMALL_DOCUMENT_BYTES = 200
+
 
 def read(settings: MongoSettings, run: Run) -> Iterator[Table]:
     request = own_request(settings)
     with open_collection(settings, run) as collection:
         narrowed, is_ordered = narrow(request, collection, settings, run)
-        # By default each reply is as large as the server allows, which is far faster than a thousand documents.
-        batch_size = settings.batch_size if "batch_size" in settings.model_fields_set else 0
+        is_given = "batch_size" in settings.model_fields_set
+        batch_size = settings.batch_size if is_given else _documents_in_a_chunk(collection)
         # One more than is wanted shows that there were more. With a cursor, the core may drop any number.
         limit = settings.max_records + 1 if settings.max_records and not (run.cursor or settings.on_bad_record) else 0
 
@@ -38,3 +45,10 @@ def check(settings: MongoSettings, run: Run) -> str:
     request = own_request(settings)
     with open_collection(settings, run) as collection, request.open(collection, limit=1) as replies:
         return f"MongoDB answers, and {settings.collection} has {'' if any(replies) else 'no '}documents to read."
+
+
+def _documents_in_a_chunk(collection: Collection[Any]) -> int:
+    """The driver holds several copies of a reply, so the server's own size of 16 MB costs much memory."""
+    with collection.find_raw_batches(limit=_SAMPLED_DOCUMENTS) as replies:
+        size = max(map(len, replies), default=0) // _SAMPLED_DOCUMENTS
+    return max(CHUNK_BYTES // max(size, _SMALL_DOCUMENT_BYTES), 2)

@@ -30,7 +30,8 @@ def sql_case(url, alchemy_url, connectorx_url=None):
         f"table = connectorx.read_sql({connectorx_url!r}, {QUERY!r}, return_type='arrow')\n"
         "pq.write_table(table, OUT + '/out.parquet')"
     )
-    table = f"sql_table({alchemy_url!r}, table='readings', backend='connectorx', backend_kwargs={{'conn': {connectorx_url!r}}})"
+    backend = f"backend='connectorx', backend_kwargs={{'conn': {connectorx_url!r}}}"
+    table = f"sql_table({alchemy_url!r}, table='readings', {backend})"
     peers = {
         "ConnectorX": connectorx,
         "dlt": scripts.dlt(table, "from dlt.sources.sql_database import sql_table"),
@@ -47,7 +48,7 @@ def postgresql(folder, scale):
         with (
             server.connect() as connection,
             connection.cursor().copy("copy readings from stdin (format csv)") as copy,
-            csv_of(folder, int(2_500_000 * scale)).open("rb") as file,
+            csv_of(folder, int(3_000_000 * scale)).open("rb") as file,
         ):
             while data := file.read(1 << 20):
                 copy.write(data)
@@ -58,10 +59,11 @@ def postgresql(folder, scale):
 @workload("mysql")
 def mysql(folder, scale):
     with mysql_server() as server:
-        rows = csv_of(folder, int(2_000_000 * scale))
+        rows = csv_of(folder, int(3_000_000 * scale))
         load = f"load data local infile '{rows}' into table readings fields terminated by ','"
         server.execute("alter instance disable innodb redo_log", create_table("datetime(3)"), load)
-        yield sql_case(server.url, server.url.replace("mysql:", "mysql+pymysql:"))
+        plain = f"{server.url}?ssl_disabled=true"  # as ConnectorX connects, which has no TLS unless told
+        yield sql_case(plain, plain.replace("mysql:", "mysql+pymysql:"), server.url)
 
 
 @workload("sqlite")
@@ -70,7 +72,7 @@ def sqlite(folder, scale):
         path.unlink(missing_ok=True)
         with closing(sqlite3.connect(path)) as connection, connection:
             connection.execute(create_table("text").replace("double precision", "real").replace("bigint", "integer"))
-            rows = with_text_time(telemetry(int(3_000_000 * scale))).iter_rows()
+            rows = with_text_time(telemetry(int(4_000_000 * scale))).iter_rows()
             connection.executemany(f"insert into readings values ({', '.join('?' * 11)})", rows)
 
     path = made(folder / "plant.db", write)
@@ -82,7 +84,7 @@ def mongodb(folder, scale):
     """ConnectorX has no MongoDB reader."""
     with mongo_server(cache_gigabytes=1) as server:
         with server.connect() as client:
-            for part in telemetry(int(600_000 * scale)).iter_slices(50_000):
+            for part in telemetry(int(1_000_000 * scale)).iter_slices(50_000):
                 client.plant.readings.insert_many(part.to_dicts())
             client.admin.command("fsync")
         found = f"pymongo.MongoClient({server.url!r}).plant.readings.find(batch_size=50_000)"

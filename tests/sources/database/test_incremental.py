@@ -44,11 +44,16 @@ def test_a_window_includes_its_start_and_excludes_its_end(db):
     db.readings(*(reading(number, number) for number in range(6)))
     for settings in (
         {"start": "2024-05-14T08:00:02Z", "end": "2024-05-14T10:00:04+02:00"},
-        {"start": "2024-05-14T14:00:02Z", "end": "2024-05-14T08:00:04", "timezone": "America/Denver", "cursor_column": "time"},
+        {
+            "start": "2024-05-14T14:00:02Z",
+            "end": "2024-05-14T08:00:04",
+            "timezone": "America/Denver",
+            "cursor_column": "time",
+        },
         {"start": "2024-05-14T08:00:02Z", "end": "2024-05-14T08:00:04Z", "timestamp_column": "time"},
         {"start": "2024-05-14T08:00:02Z", "end": "2024-05-14T08:00:04Z", "cursor_column": "id"},
         {"start": "1.5", "end": "4", "cursor_column": "id"},
-    ):  # fmt: skip
+    ):
         assert sorted(db.extract(**settings).columns["id"]) == [2, 3]
 
 

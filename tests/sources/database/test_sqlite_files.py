@@ -69,6 +69,20 @@ def test_other_files_are_attached_locally_and_out_of_reach_when_hosted(plant, tm
             run(convert, tmp_path / "out", hosted=True, source=plant.path, query=query)
 
 
+@pytest.mark.parametrize(
+    "definition",
+    ["(n integer primary key, v)", "(n integer primary key, v) without rowid", "(n, v, _rowid_ default 0)"],
+)
+def test_a_table_read_in_stretches_keeps_every_row_in_order(tmp_path, monkeypatch, definition):
+    monkeypatch.setattr("extractors.sources.database.sqlite._MOST_BATCH_ROWS", 3)
+    monkeypatch.setattr("extractors.sources.database.sqlite.worker_count", lambda: 2)
+    file, keys = SqliteFile(tmp_path / "plant.db"), [-(2**63), -5, *range(0, 900, 90), 2**63 - 1]
+    rows = ", ".join(f"({key}, 'same')" for key in keys)
+    file.execute(f"create table t {definition}", f"insert into t (n, v) values {rows}")
+    assert run(convert, tmp_path / "out", source=file.path).columns["n"] == keys
+    assert run(convert, tmp_path / "out", source=file.path, query="select distinct v from t").columns["v"] == ["same"]
+
+
 def test_a_wide_table_in_utf16(tmp_path):
     file, names = SqliteFile(tmp_path / "wide.db"), [f"c{index}" for index in range(1500)]
     file.execute(

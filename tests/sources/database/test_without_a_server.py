@@ -22,16 +22,22 @@ from tests.support.servers import free_port
     ("url", "address"),
     [
         ("postgres://ann:p%40ss@db/plant", Address("postgresql", "plant", (("db", None),), "ann", "p@ss")),
-        ("postgresql+psycopg2://ann:p@s#s@[::1]:6432/a%20b", Address("postgresql", "a b", (("::1", 6432),), "ann", "p@s#s")),
+        (
+            "postgresql+psycopg2://ann:p@s#s@[::1]:6432/a%20b",
+            Address("postgresql", "a b", (("::1", 6432),), "ann", "p@s#s"),
+        ),
         ("postgresql://db:5432/plant?user=ann@corp", Address("postgresql", "plant", (("db", 5432),), "ann@corp")),
         ("postgresql://a:1,b/plant", Address("postgresql", "plant", (("a", 1), ("b", None)))),
         ("mariadb://ann:a/b+c@db", Address("mysql", "", (("db", None),), "ann", "a/b+c")),
-        ("mssql+pyodbc://ann:pw@db/plant?Encrypt=no", Address("sqlserver", "plant", (("db", None),), "ann", "pw", {"encrypt": "no"})),
+        (
+            "mssql+pyodbc://ann:pw@db/plant?Encrypt=no",
+            Address("sqlserver", "plant", (("db", None),), "ann", "pw", {"encrypt": "no"}),
+        ),
         ("oracle://ann:pw@db:1522/plant", Address("oracle", "plant", (("db", 1522),), "ann", "pw")),
         ("sqlite:///data/plant.db", Address("sqlite", "data/plant.db")),
         ("sqlite:////data/plant.db", Address("sqlite", "/data/plant.db")),
     ],
-)  # fmt: skip
+)
 def test_url_forms(url, address):
     assert parse_url(url) == address
 
@@ -109,7 +115,8 @@ def test_oracle_prints_what_its_driver_would_round():
         "select * from t where s = q'[it's %(a)s]' or s = %(s)s", {"s": "x"}, oracle.Oracle.dialect
     )
     assert oracle.selecting(statement, fields) == (
-        """SELECT q."ID" c0, TO_CHAR(q."Sum", 'TM9') c1 FROM (select * from t where s = q'[it's %(a)s]' or s = :1\n) q"""
+        """SELECT q."ID" c0, TO_CHAR(q."Sum", 'TM9') c1 """
+        """FROM (select * from t where s = q'[it's %(a)s]' or s = :1\n) q"""
     )
     assert whole_table('plant."runs".Mixed', oracle.Oracle.dialect).text() == 'SELECT * FROM "PLANT"."runs"."Mixed"'
 
