@@ -74,10 +74,10 @@ BUILD_OPTIONS = ["--engine=podman", f"--base={BASE}"]
 
 @functools.cache
 def image(source_id):
-    """The name of the source's image, which `extractors build` builds once in each session."""
+    """The source's image, built once in each session. This is its id, since another build may take its name."""
     done = cli("build", source_id, *BUILD_OPTIONS, env=podman_environment())
     assert done.returncode == 0, done.stderr
-    return f"extractors/{source_id}:{__version__}"
+    return inspect(f"extractors/{source_id}:{__version__}")["Id"]
 
 
 @functools.cache
