@@ -155,6 +155,8 @@ class _File:
             raise ValueError(f"{channel.name} does not have a value in every record")
         if self._is_version_4 and channel.flags & _ALL_INVALID:
             invalid = np.ones(rows, np.bool_)
+        if self._is_version_4 and np.may_share_memory(values, np.frombuffer(piece.data, np.uint8)):
+            values = values.copy()  # asammdf fills the same buffer with the next piece
         return np.asarray(values), None if invalid is None else ~np.asarray(invalid)
 
     def _elapsed(self, index: int, piece: Any, start: int, rows: int) -> tuple[Ints, Mask | None]:

@@ -18,6 +18,9 @@ from extractors.table.datetimes import SECOND
 _BLOCK = struct.Struct("<4s4xQQ")
 _FIRST_BLOCK = 64
 _LOCAL_TIME = 1
+_LINKS_3 = {b"HD": (4, 8), b"DG": (4, 8), b"CG": (4, 8, 12), b"CN": (4, 8, 12, 20, 218, 222)}
+"""Where an MDF 3 block holds its links to other descriptions."""
+_LONGEST_3, _RANGES_3 = 228, 12
 _EXPENDABLE_LINKS = {
     b"##HD": range(1, 6),
     b"##DG": (0, 2, 3),
@@ -27,6 +30,8 @@ _EXPENDABLE_LINKS = {
     b"##CN": (7,),
 }
 """Links to samples, history, attachments, events and comments. Without any other, values could be misread."""
+_CHAINED = (b"##DG", b"##CG", b"##CN", b"##DL", b"##FH", b"##AT", b"##EV", b"##CA")
+"""Blocks whose first link leads to the next of their kind."""
 
 
 @contextmanager
@@ -40,6 +45,8 @@ def opened(recording: Recording) -> Iterator[Any]:
         size = file.seek(0, io.SEEK_END)
         is_version_4 = start[8:9] == b"4"
         repairs = _repairs(recording, file, size) if is_version_4 else {}
+        if not is_version_4:
+            _check_version_3(recording, file, size, ">" if any(start[24:26]) else "<")
         if repairs or (is_version_4 and any(start[60:64])):  # asammdf finalizes a logger's file in place
             file = stack.enter_context(_copy(file, repairs))
         file.seek(0)
@@ -88,7 +95,7 @@ def fragments(mdf: Any, indexes: Sequence[int], rows: int) -> Iterator[tuple[int
 
 def record_size(group: Any) -> int:
     described = group.channel_group
-    return int(described.samples_byte_nr + (0 if group.uses_ld else getattr(described, "invalidation_bytes_nr", 0)))
+    return int(described.samples_byte_nr + getattr(described, "invalidation_bytes_nr", 0))
 
 
 def _limit_to_whole_records(recording: Recording, group: Any, size: int, reported: bool) -> None:
@@ -108,11 +115,19 @@ def _limit_to_whole_records(recording: Recording, group: Any, size: int, reporte
 def _repairs(recording: Recording, file: IO[bytes], size: int) -> dict[int, bytes]:
     """Follows every link of an MDF 4 file. If some block is cut, gives the bytes that unlink or shorten it."""
     repairs: dict[int, bytes] = {}
+    following: dict[int, int] = {}
     seen, pending = set(), [(_FIRST_BLOCK, b"", 0, 0, 0)]
     while pending:
         address, parent_kind, parent, link, parent_links = pending.pop()
+        if parent_kind in _CHAINED and not link:
+            following[parent] = address
         file.seek(min(address, size))
         kind, length, count = _BLOCK.unpack(file.read(_BLOCK.size).ljust(_BLOCK.size, b"\xff"))
+        if kind == b"##LD":
+            raise MalformedInput(
+                f"{recording.name} keeps its samples in MDF 4.2 column lists, which asammdf 8.8 cannot read. "
+                "Save it as MDF 4.1."
+            )
         if address + length <= size:
             if address not in seen and _BLOCK.size + 8 * count <= length:
                 seen.add(address)
@@ -129,8 +144,43 @@ def _repairs(recording: Recording, file: IO[bytes], size: int) -> dict[int, byte
         elif parent_kind in (b"##DL", b"##AT", b"##EV") or link in _EXPENDABLE_LINKS.get(parent_kind, ()):
             repairs[parent + _BLOCK.size + 8 * link] = bytes(8)
         else:
-            raise MalformedInput(f"{recording.name} is cut short before the description of its channels is complete.")
+            raise _cut_early(recording)
+    while following:  # asammdf would follow a circle for ever
+        chain, address = set(), next(reversed(following))
+        while address in following:
+            chain.add(address)
+            address = following.pop(address)
+        if address in chain:
+            raise _circular(recording)
     return repairs
+
+
+def _check_version_3(recording: Recording, file: IO[bytes], size: int, order: str) -> None:
+    """The same walk for MDF 3, in which nothing but samples can be done without."""
+    seen, pending = set(), [_FIRST_BLOCK]
+    while pending:
+        file.seek(address := pending.pop())
+        block = file.read(_LONGEST_3).ljust(_LONGEST_3, b"\0")
+        kind, length = struct.unpack_from(f"{order}2sH", block)
+        if address + max(length, 4) > size:
+            raise _cut_early(recording)
+        if address in seen and kind in (b"HD", b"DG", b"CG", b"CN"):
+            raise _circular(recording)
+        seen.add(address)
+        offsets = (offset for offset in _LINKS_3.get(kind, ()) if offset < length)
+        pending += filter(None, (struct.unpack_from(f"{order}I", block, offset)[0] for offset in offsets))
+        if kind == b"CC" and struct.unpack_from(f"{order}H", block, 42)[0] == _RANGES_3:
+            file.seek(address + 46)
+            ranges = file.read((length - 46) // 20 * 20)
+            pending += filter(None, (text for (text,) in struct.iter_unpack(f"{order}16xI", ranges)))
+
+
+def _cut_early(recording: Recording) -> MalformedInput:
+    return MalformedInput(f"{recording.name} is cut short before the description of its channels is complete.")
+
+
+def _circular(recording: Recording) -> MalformedInput:
+    return MalformedInput(f"{recording.name} is damaged: its blocks link to each other in a circle.")
 
 
 @contextmanager

@@ -57,6 +57,8 @@ class _Stretch:
 
 
 Waveform = tuple[_Stretch, ...]
+Shift = Callable[[int], int]
+"""What to add to the times of a clock with this start. Asked late, so that only a selected clock needs a date."""
 
 
 def read(recording: Recording) -> Iterator[Table]:
@@ -64,8 +66,9 @@ def read(recording: Recording) -> Iterator[Table]:
         objects = read_objects(recording, file)
         waveforms = dict(_channels(recording, objects, Mapped(file)))
         named = {(c.path[:-1], c.length) for c in waveforms if time_rank(recording, c.path) == 0}
-        loose = [c for c, waveform in waveforms.items() if not _is_dated(waveform) or (c.path[:-1], c.length) in named]
-        # Waveform properties outrank a time channel only if they hold a date: LabVIEW writes placeholders otherwise.
+        loose = [
+            c for c, waveform in waveforms.items() if _is_placeholder(waveform) or (c.path[:-1], c.length) in named
+        ]
         timed, untimed = group_by_time(recording, loose, across_groups=False)
         placed = {*timed, *(channel for members in timed.values() for channel in members)}
         regular: dict[tuple[Any, ...], list[Channel]] = {}
@@ -80,12 +83,12 @@ def read(recording: Recording) -> Iterator[Table]:
         firsts = {clock: _first_instant(clock) for clock in timed if clock.head(0).type == INSTANT}
         shift = partial(_shift, recording, [*firsts.values(), *(waveform[0].start for _, waveform in regular)])
         plans = [
-            regular_plan(recording, members, partial(_times, waveform, shift(waveform[0].start)))
+            regular_plan(recording, members, partial(_times, waveform, shift))
             for (_, waveform), members in regular.items()
         ]
         for clock, members in timed.items():
             if clock in firsts:
-                clock = replace(clock, decode=partial(_shifted, clock.decode, firsts[clock], shift(firsts[clock])))
+                clock = replace(clock, decode=partial(_shifted, clock.decode, firsts[clock], shift))
             plans.append(vector_plan(recording, clock, members))
         plans += untimed_plans(recording, [channel for channel in untimed if channel not in placed], bool(plans))
         yield from recording.tables(plans)
@@ -172,12 +175,9 @@ def _intended(increment: float) -> Fraction:
     return next((simple for simple in candidates if abs(simple - exact) <= 2 * math.ulp(increment)), exact)
 
 
-def _is_dated(waveform: Waveform) -> bool:
-    return bool(waveform) and is_dated(waveform[0].start)
-
-
 def _is_placeholder(waveform: Waveform) -> bool:
-    return not _is_dated(waveform) and waveform[0].rate == 1
+    """LabVIEW writes one sample a second and no date for data that has no timing, so a time channel outranks that."""
+    return not waveform or (waveform[0].rate == 1 and not is_dated(waveform[0].start))
 
 
 def _first_instant(clock: Channel) -> int:
@@ -191,20 +191,20 @@ def _shift(recording: Recording, starts: list[int], start: int) -> int:
     return recording.origin(earliest) - earliest
 
 
-def _shifted(decode: Callable[[Any], pa.Array], first: int, shift: int, stored: Any) -> pa.Array:
+def _shifted(decode: Callable[[Any], pa.Array], first: int, shift: Shift, stored: Any) -> pa.Array:
     """Among real dates, LabVIEW's zero means that a row has no time."""
     column = decode(stored)
     values, valid = arrays.to_numpy(column), arrays.validity(column)
-    return instants(values, shift, valid & (values > 0) if is_dated(first) else valid)
+    return instants(values, shift(first), valid & (values > 0) if is_dated(first) else valid)
 
 
-def _times(waveform: Waveform, shift: int, first: int, count: int) -> Ints:
-    parts, stop = [], first + count
+def _times(waveform: Waveform, shift: Shift, first: int, count: int) -> Ints:
+    parts, stop, correction = [], first + count, shift(waveform[0].start)
     index = bisect.bisect_right(waveform, first, key=lambda stretch: stretch.first_row) - 1
     while first < stop:
         stretch, index = waveform[index], index + 1
         end = min(stop, waveform[index].first_row) if index < len(waveform) else stop
-        origin = stretch.start + stretch.offset + shift
+        origin = stretch.start + stretch.offset + correction
         parts.append(sample_times(origin, stretch.rate, first - stretch.first_row, end - first))
         first = end
     return parts[0] if len(parts) == 1 else np.concatenate(parts)

@@ -77,14 +77,14 @@ def hdf5(folder, scale):
 
 @workload("hdf5-gzip")
 def hdf5_gzip(folder, scale):
-    yield _hdf5_case(folder, scale / 2, compression="gzip", compression_opts=1, chunks=(16_384,))
+    yield _hdf5_case(folder, scale, compression="gzip", compression_opts=1, chunks=(16_384,))
 
 
 @workload("mat")
 def mat(folder, scale):
     from scipy.io import savemat
 
-    path = made(folder / "rig.mat", lambda path: savemat(path, _timed(scale / 2), do_compression=True))
+    path = made(folder / "rig.mat", lambda path: savemat(path, _timed(scale), do_compression=True))
     load = (
         f"from scipy.io import loadmat\nvariables = loadmat({str(path)!r}, squeeze_me=True)\n"
         "columns = {name: data for name, data in variables.items() if not name.startswith('__')}"
@@ -95,7 +95,7 @@ def mat(folder, scale):
 @workload("ulog")
 def ulog(folder, scale):
     def make(path):
-        rows, random = int(150_000 * scale), np.random.default_rng(1)
+        rows, random = int(300_000 * scale), np.random.default_rng(1)
         definitions, subscriptions, samples = [], [], []
         for topic in range(10):
             fields = [f"topic{topic}_field{index}" for index in range(10)]
@@ -129,7 +129,7 @@ def _database():
 
 def _frames(scale):
     """Microseconds, ids and payloads."""
-    count, random = int(2_000_000 * scale), np.random.default_rng(1)
+    count, random = int(4_000_000 * scale), np.random.default_rng(1)
     return (
         np.arange(count) * 250,
         0x100 + random.integers(0, MESSAGES, count),

@@ -1,3 +1,4 @@
+import re
 import struct
 from datetime import UTC, datetime, timedelta, timezone
 
@@ -91,6 +92,13 @@ def test_channels_stored_as_columns_share_their_master(tmp_path, chunk_bytes, mo
         mdf.append([signal("x", np.arange(20)), signal("y", np.arange(20) / 2)], common_timebase=True)
         assert len(mdf.groups) == 3
         path = mdf.save(tmp_path / "a.mf4")
+    with pytest.raises(MalformedInput, match="column lists"):
+        extract("mdf", path)
+    content = path.read_bytes()
+    for group in (found.start() for found in re.finditer(b"##DG", content)):  # link past each list, to its one block
+        [listing] = struct.unpack_from("<Q", content, group + 40)
+        if content[listing : listing + 4] == b"##LD":
+            patched(path, group + 40, content[listing + 32 : listing + 40])
     [table] = tables(extract("mdf", path)).values()
     assert table == {"timestamp": every(SECOND, 20), "x": list(range(20)), "y": [n / 2 for n in range(20)]}
 
@@ -242,3 +250,53 @@ def test_a_file_that_its_logger_never_finalized_is_read_and_left_as_it_is(tmp_pa
     before = patched(patched(path, 0, b"UnFinMF "), 60, struct.pack("<H", 0b101)).read_bytes()
     assert extract("mdf", path).columns == {"timestamp": every(SECOND, 5), "x": [0, 1, 2, 3, 4]}
     assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize("version", ["3.30", "4.10"])
+def test_channels_that_link_in_a_circle_are_refused(tmp_path, version):
+    path = write_mdf(tmp_path / "a.mf4", {"rig": [signal("x", [1])]}, version)
+    with MDF(path) as mdf:
+        first, last = (channel.address for channel in mdf.groups[0].channels)
+    patched(path, *((last + 24, struct.pack("<Q", first)) if version >= "4" else (last + 4, struct.pack("<I", first))))
+    with pytest.raises(MalformedInput, match="circle"):
+        extract("mdf", path)
+
+
+def logger_file(frames):
+    """As CAN loggers write MDF: never finalized, with frames and their data bytes as records of two mixed groups."""
+    content = bytearray(b"UnFinMF 4.11    Logger  " + struct.pack("<4xH30xHH", 411, 0b100101, 0) + bytes(104))
+
+    def block(kind, links, body):
+        address = len(content)
+        body = struct.pack(f"<{len(links)}Q", *links) + body + bytes(-len(body) % 8)
+        content.extend(struct.pack("<4s4xQQ", b"##" + kind, 24 + len(body), len(links)) + body)
+        return address
+
+    def channel(name, following, data_type, byte, bit, bits, kind=0, parts=0, data=0):
+        links = [following, parts, block(b"TX", [], name.encode() + b"\0"), 0, 0, data, 0, 0]
+        return block(b"CN", links, struct.pack("<4B3I56x", kind, kind == 2, data_type, bit, byte, bits, 0))
+
+    payloads = block(b"CG", [0] * 6, struct.pack("<QQH6xII", 2, 0, 1, 0, 0))
+    part = channel("CAN_DataFrame.DataBytes", 0, 10, 13, 0, 64, kind=1, data=payloads)
+    for name, *place in [("DataLength", 12, 0, 7), ("ID", 8, 3, 29), ("BusChannel", 8, 1, 2), ("IDE", 8, 0, 1)]:
+        part = channel(f"CAN_DataFrame.{name}", part, 0, *place)
+    time = channel("Timestamp", channel("CAN_DataFrame", 0, 10, 8, 0, 104, parts=part), 4, 0, 0, 64, kind=2)
+    group = block(b"CG", [payloads, time, 0, 0, 0, 0], struct.pack("<QQH6xII", 1, 0, 6, 21, 0))
+    data_group = block(b"DG", [0, group, len(content) + 64, 0], b"\1")
+    content[64:168] = struct.pack("<4s4xQQQ40xQ24x", b"##HD", 104, 6, data_group, T0)
+    block(b"DT", [], b"")
+    offset = 0
+    for seconds, frame_id, data in frames:
+        content += struct.pack("<BdIBQ", 1, seconds, frame_id << 3 | 2 << 1 | (frame_id > 0x7FF), len(data), offset)
+        content += struct.pack("<BI", 2, len(data)) + data
+        offset += 4 + len(data)
+    return content
+
+
+def test_a_can_logger_s_unsorted_file(tmp_path):
+    frames = [(n / 4, [0x123, 0x18FEF100][n % 2], bytes(range(n % 9))) for n in range(1, 40)]
+    columns = extract("mdf", written(tmp_path / "a.mf4", logger_file(frames))).columns
+    assert columns["timestamp"] == every(SECOND // 4, 39, T0 + SECOND // 4)
+    assert list(zip(columns["arbitration_id"], columns["extended"], columns["data"], columns["bus"], strict=True)) == [
+        (frame_id, frame_id > 0x7FF, data.hex(), "2") for _, frame_id, data in frames
+    ]

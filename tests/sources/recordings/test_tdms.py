@@ -64,7 +64,7 @@ def test_the_start_keeps_its_nanoseconds_and_its_offset(tmp_path):
 @pytest.mark.parametrize("increment", [Fraction(1, 10), Fraction(1, 3000), Fraction(1, 51_200), Fraction(31, 10**6)])
 def test_the_billionth_sample_has_not_drifted(increment):
     stored = tdms_segments.Stored(timings=[(0, ((T0 // SECOND + 2_082_844_800, 0), 0.0, float(increment)))])
-    times = tdms._times(tdms._waveform(stored, Fraction(1)), 0, 10**9, 1)
+    times = tdms._times(tdms._waveform(stored, Fraction(1)), lambda _: 0, 10**9, 1)
     assert times.tolist() == [T0 + round(10**9 * increment * SECOND)]
 
 
@@ -122,6 +122,18 @@ def test_an_origin_corrects_the_header_and_keeps_groups_apart(tmp_path):
     channels = {"a/x": (np.zeros(1), waveform(1.0, wrong + 5 * SECOND)), "b/y": (np.zeros(1), waveform(1.0, wrong))}
     result = extract("tdms", write_tdms(tmp_path / "a.tdms", channels), time_origin=ORIGIN)
     assert result.columns["timestamp"] == [T0 + 5 * SECOND, T0]
+
+
+def test_a_real_rate_outranks_a_channel_that_is_named_like_a_time(tmp_path):
+    channels = {f"rig/{name}": (np.array([0.0, 60.0]), waveform(0.5, 0)) for name in ("Run time", "x")}
+    columns = extract("tdms", write_tdms(tmp_path / "a.tdms", channels), time_origin=ORIGIN).columns
+    assert columns == {"timestamp": every(SECOND // 2, 2), "Run time": [0, 60], "x": [0, 60]}
+
+
+def test_only_a_selected_clock_needs_a_date(tmp_path):
+    channels = {"a/x": (np.ones(1), waveform(0.5)), "b/y": (np.ones(1), waveform(0.5, 0))}
+    result = extract("tdms", write_tdms(tmp_path / "a.tdms", channels), select_columns="x")
+    assert result.columns == {"timestamp": [T0], "x": [1]}
 
 
 def test_channels_with_no_timing_need_a_rate_or_a_named_time(tmp_path):
