@@ -15,7 +15,7 @@ from extractors.table.arrays import Ints, Mask
 from extractors.table.batch import Column, Syntax, Written
 from extractors.table.text import as_text
 
-CHUNK_BYTES = 4 << 20
+CHUNK_BYTES = 2 << 20
 DAY_MICROSECONDS = 86_400_000_000
 
 _FIRST_DAY, _LAST_DAY = -719_162, 2_932_896  # the years 1 to 9999

@@ -7,6 +7,9 @@ from typing import Any
 import adbc_driver_manager as manager
 import pyarrow as pa
 
+ERRORS = (manager.Error, OSError, pa.ArrowException)
+"""A failure in mid-result comes through Arrow, as one of its own."""
+
 
 class Adbc:
     def __init__(self, database: manager.AdbcDatabase, cleanup: ExitStack) -> None:

@@ -25,7 +25,7 @@ from extractors.errors import (
     SourceUnavailable,
     shown,
 )
-from extractors.sources.database.adbc import Adbc
+from extractors.sources.database.adbc import ERRORS, Adbc
 from extractors.sources.database.engine import CONNECT_SECONDS, Engine, Field, Kind, output_names
 from extractors.sources.database.statement import NESTING_COMMENT, QUOTED_NAME, STRING, Dialect, Statement
 from extractors.table import arrays
@@ -129,7 +129,7 @@ class PostgreSql(Engine):
         self._adbc.connection.cancel()
 
     def classify(self, error: Exception) -> tuple[type[ExtractionError], str] | None:
-        if not isinstance(error, adbc_driver_manager.Error | OSError | pa.ArrowException):
+        if not isinstance(error, ERRORS):
             return None
         reason = re.split(r"\nLINE \d|\nQuery was:|\. SQLSTATE:", str(error))[0]
         reason = re.sub(r"^.*?(ERROR|FATAL): +|^.*\[libpq\] *", "", reason)

@@ -3,14 +3,13 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from decimal import Decimal
 from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
-import adbc_driver_manager
 import adbc_driver_sqlite
 import numpy as np
 import pyarrow as pa
@@ -33,7 +32,7 @@ from extractors.errors import (
 from extractors.parallel import ordered_map, worker_count
 from extractors.scratch import scratch_root
 from extractors.sources.database import sqlite_rows
-from extractors.sources.database.adbc import Adbc
+from extractors.sources.database.adbc import ERRORS, Adbc
 from extractors.sources.database.engine import CONNECT_SECONDS, Engine, Field, Kind, output_names
 from extractors.sources.database.statement import QUOTED_NAME, STRING, Dialect, Statement
 from extractors.table import arrays
@@ -90,30 +89,33 @@ class Sqlite(Engine):
         [(row_bytes, *seen)] = self._adbc.fetch(sqlite_rows.sampling(query, len(fields), _SAMPLED_ROWS), bound)
         types = list(map(sqlite_rows.usual_type, seen))
         batch_rows = min(values.CHUNK_BYTES // (row_bytes + 4 * len(fields)) + 2, _MOST_BATCH_ROWS)
+        options = {"adbc.sqlite.query.batch_rows": str(batch_rows + 1)}
+        decode = partial(sqlite_rows.decode, names=output_names(fields), encoding=self._encoding)
 
-        def chunks(adbc: Adbc, query: str, bound: Sequence[pa.Array]) -> Iterator[Chunk]:
-            options = {"adbc.sqlite.query.batch_rows": str(batch_rows + 1)}
+        def exactly(adbc: Adbc, query: str) -> Iterator[Chunk]:
             with adbc.reader(sqlite_rows.selecting(query, types), bound, options) as reader:
                 for index, batch in enumerate(reader):
-                    yield partial(
-                        sqlite_rows.decode, batch.slice(0 if index else 1), output_names(fields), self._encoding
-                    )
+                    yield partial(decode, batch.slice(0 if index else 1))
+
+        def stretch(ends: tuple[int, int]) -> list[Chunk]:
+            adbc, part = idle.get(), f"{query} WHERE _rowid_ BETWEEN {ends[0]} AND {ends[1]}"
+            try:
+                hopeful = sqlite_rows.selecting_hopefully(part, types)
+                with suppress(*ERRORS), adbc.reader(hopeful, options=options) as reader:
+                    [batch, *more] = reader
+                    if not more and sqlite_rows.is_as_hoped(batch, types):
+                        return [partial(decode, batch.slice(1))]
+                return list(exactly(adbc, part))
+            finally:
+                idle.put(adbc)
 
         if not (table := self._splittable_table(query)):
-            yield from chunks(self._adbc, query, bound)
+            yield from exactly(self._adbc, query)
             return
         with ExitStack() as cleanup:
             idle: SimpleQueue[Adbc] = SimpleQueue()
             for _ in range(worker_count()):
                 idle.put(self._open(cleanup))
-
-            def stretch(ends: tuple[int, int]) -> list[Chunk]:
-                adbc = idle.get()
-                try:
-                    return list(chunks(adbc, f"{query} WHERE _rowid_ BETWEEN {ends[0]} AND {ends[1]}", ()))
-                finally:
-                    idle.put(adbc)
-
             for found in cleanup.enter_context(closing(ordered_map(stretch, self._stretches(table, batch_rows)))):
                 yield from found
 
@@ -121,7 +123,7 @@ class Sqlite(Engine):
         """The driver has no way to."""
 
     def classify(self, error: Exception) -> tuple[type[ExtractionError], str] | None:
-        if not isinstance(error, adbc_driver_manager.Error | OSError | pa.ArrowException):
+        if not isinstance(error, ERRORS):
             return None
         reason = re.sub(r"^.*\[SQLite\] (Failed to \w+( query)?: )?", "", re.split(r"\n[Qq]uery", str(error))[0])
         return next((kind for words, kind in _BY_WORDS.items() if re.search(words, reason)), RequestRejected), reason
@@ -142,7 +144,7 @@ class Sqlite(Engine):
 
         This connection's lock keeps writers out, unless the file is in WAL mode.
         """
-        if worker_count() == 1 or not (scan := _PLAIN_SCAN.fullmatch(query)):
+        if not (scan := _PLAIN_SCAN.fullmatch(query)):
             return None
         found = self._adbc.fetch(
             "SELECT 1 FROM pragma_table_list(?) t, pragma_journal_mode j WHERE t.schema = 'main' AND t.type = 'table' "

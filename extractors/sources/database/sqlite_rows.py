@@ -39,7 +39,6 @@ def sampling(query: str, width: int, rows: int) -> str:
 
 
 def selecting(query: str, types: Sequence[str]) -> str:
-    """The first row is no data: it shows the driver the types, in case the real ones start with nulls."""
     usual, misfits, spelled = [], [], []
     for kind, column in zip(types, _columns(len(types)), strict=True):
         fits = _FITS[kind].format(column)
@@ -47,10 +46,28 @@ def selecting(query: str, types: Sequence[str]) -> str:
         misfits.append(f"NOT ({fits}) AND {column} IS NOT NULL")
         spelled.append(_SPELLED_OUT.format(column, misfit=misfits[-1]))
     others = f"CASE WHEN {_joined(misfits, 'OR')} THEN {_joined(spelled, '|| char(44) ||')} END"
-    return (
-        f"{_named(query, len(types))} SELECT {', '.join(_EXAMPLES[kind] for kind in types)}, '' "
-        f"UNION ALL SELECT {', '.join(usual)}, {others} FROM {_ROWS}"
+    return _with_examples(query, types, [*usual, others])
+
+
+def selecting_hopefully(query: str, types: Sequence[str]) -> str:
+    """Much faster than `selecting`, but a value of another type makes it fail, or makes `is_as_hoped` false."""
+    columns = (
+        # The driver would turn a number among text into text, with too few digits and no sign of having done so.
+        f"CASE WHEN NOT ({_FITS[kind].format(column)}) THEN json('!' || typeof({column})) ELSE {column} END"
+        if kind in ("text", "blob")
+        else column
+        for kind, column in zip(types, _columns(len(types)), strict=True)
     )
+    return _with_examples(query, types, [*columns, "NULL"])
+
+
+def is_as_hoped(batch: pa.RecordBatch, types: Sequence[str]) -> bool:
+    for kind, array in zip(types, batch.columns, strict=False):
+        if kind in ("integer", "real") and array.type != (pa.int64() if kind == "integer" else pa.float64()):
+            return False
+        if kind == "real" and (np.abs(arrays.to_numpy(array, np.float64)) > 9e15).any():  # perhaps a rounded integer
+            return False
+    return True
 
 
 def usual_type(initials: str) -> str:
@@ -106,6 +123,12 @@ def _mixed(usual: pa.Array, odd: arrays.Mask, spelled: list[str], name: str, enc
         text = pc.coalesce(values.spread(part, rows), text)
         quoted[rows] = initial in "tb"
     return Written(text, Syntax.PLAIN, quoted)
+
+
+def _with_examples(query: str, types: Sequence[str], columns: Sequence[str]) -> str:
+    """The first row is no data: it shows the driver the types, in case the real ones start with nulls."""
+    examples = ", ".join(_EXAMPLES[kind] for kind in types)
+    return f"{_named(query, len(types))} SELECT {examples}, '' UNION ALL SELECT {', '.join(columns)} FROM {_ROWS}"
 
 
 def _columns(width: int) -> list[str]:

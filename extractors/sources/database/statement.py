@@ -35,7 +35,7 @@ class Dialect:
     """The share, from 0 to `{count}` - 1, of the column `{column}`."""
 
     def quote(self, name: str) -> str:
-        opening, closing = self.quotes
+        opening, closing = self.quotes[0], self.quotes[1]
         return opening + name.replace(closing, closing * 2) + closing
 
 

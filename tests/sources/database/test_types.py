@@ -237,6 +237,10 @@ def test_a_row_longer_than_a_packet(db, size):
         ("'a'", "x'ff'", ["a", "ff"]),
         ("null", "'a'", [None, "a"]),
         ("null", "7", [None, 7]),
+        ("7", "x'37'", ["7", "37"]),
+        ("0.5", "x'37'", ["0.5", "37"]),
+        ("0.5", "'1.50'", ["0.5", "1.50"]),
+        ("x'37'", "'7'", ["37", "7"]),
     ],
 )
 def test_a_sqlite_column_may_change_its_type_late(db, usual, late, expected):
@@ -245,8 +249,9 @@ def test_a_sqlite_column_may_change_its_type_late(db, usual, late, expected):
         "with recursive r(n) as (values (1) union all select n + 1 from r where n < 40000) "
         f"insert into THE_TABLE select iif(n < 40000, {usual}, {late}) from r",
     )
-    found = db.extract().columns["v"]
-    assert (found, type(found[-1])) == ([expected[0]] * 39999 + [expected[1]], type(expected[1]))
+    for query in ("select v from THE_TABLE", "select v from THE_TABLE order by rowid"):  # in stretches, and in one go
+        found = db.extract(query).columns["v"]
+        assert (found, type(found[-1])) == ([expected[0]] * 39999 + [expected[1]], type(expected[1]))
 
 
 @on("sqlite")
