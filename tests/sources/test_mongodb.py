@@ -157,7 +157,7 @@ def test_filters_take_extended_json(store):
     store.add(0, 1, 2)
     store.collection.insert_one({"_id": ObjectId(ID), "n": 3, "time": at(3), "d": Decimal128("1.5"), "s": "Valve"})
     assert store.numbers(query={"time": {"$gt": {"$date": "2024-05-14T10:00:01+02:00"}}}) == [2, 3]
-    assert store.numbers(query='{"n": {"$lt": 1.50}}') == store.numbers(query="n: {$in: [0, 1]}") == [0, 1]
+    assert store.numbers(query='{"n": {"$lt": 1.50}}') == store.numbers(query="n: {$in: [0, 1.00]}") == [0, 1]
     for query in (
         {"_id": {"$oid": ID}},
         {"d": {"$numberDecimal": "1.50"}},

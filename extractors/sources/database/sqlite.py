@@ -181,6 +181,8 @@ def _bound(statement: Statement) -> list[pa.Array]:
             raise InvalidConfig(f"{value} in PARAMS is past SQLite's integers. Quote it to compare it as text.")
         if isinstance(value, int | float | Decimal):
             return arrays.from_numpy(np.array([value], np.int64 if isinstance(value, int) else np.float64))
+        if isinstance(value, bytes):
+            return arrays.from_offsets(np.array([0, len(value)], np.int32), value).view(pa.binary())
         return arrays.strings([None if value is None else str(value)])
 
     return list(map(single, statement.values))

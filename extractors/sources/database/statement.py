@@ -4,9 +4,11 @@ import json
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any
 
 from extractors.errors import InvalidConfig, RequestRejected, shown, suggestion
+from extractors.model import Numeral
 
 STRING = r"'(?:[^']|'')*+'"
 QUOTED_NAME = r'"(?:[^"]|"")*+"'
@@ -15,6 +17,7 @@ COMMENT = r"--[^\n]*|/\*.*?\*/"
 NESTING_COMMENT = r"--[^\n]*|/\*(?:(?!/\*|\*/).|/\*.*?\*/)*+\*/"
 
 _NAME_PART = rf'{QUOTED_NAME}|[^."]+'
+_MOST_DIGITS = 30
 _PLACEHOLDER = r"%\((?P<name>[^()\s]+)\)s"
 
 
@@ -152,4 +155,6 @@ def _bound(value: Any, dialect: Dialect, before: str, after: str) -> list[str | 
         return ["(", *items, ")"] if before == "in" else items
     if isinstance(value, Mapping) or (isinstance(value, list | tuple) and not dialect.binds_lists):
         return [Bound(json.dumps(value, default=str))]
+    if isinstance(value, Numeral):
+        return [Bound(Decimal(value) if abs(Decimal(value).adjusted()) < _MOST_DIGITS else float(value))]
     return [Bound(value)]

@@ -14,6 +14,7 @@ from pymongo.collection import Collection
 
 from extractors.clients.databases.bounds import Bounds, Range, take_share_of_window, wants_cursor_order
 from extractors.errors import InvalidConfig, RequestRejected
+from extractors.model import Numeral
 from extractors.runtime.run import Run
 from extractors.sources.mongodb.settings import MongoSettings
 
@@ -105,7 +106,7 @@ def _decoded(setting: str, value: Any) -> Any:
     if isinstance(value, list):
         return [_decoded(setting, item) for item in value]
     if not isinstance(value, dict):
-        return value
+        return float(value) if isinstance(value, Numeral) else value
     document = {str(key): _decoded(setting, item) for key, item in value.items()}
     if "$regex" in document:  # an operator, which the driver would make a value of, dropping any beside it
         return document
@@ -114,7 +115,7 @@ def _decoded(setting: str, value: Any) -> Any:
             return datetime.fromisoformat(text)
         for key in ("$numberLong", "$numberInt", "$numberDouble", "$numberDecimal"):
             if key in document:
-                document[key] = str(document[key])
+                document[key] = str(value[key])
         return json_util.object_hook(document, _JSON)
     except (ValueError, TypeError, KeyError, ArithmeticError, BSONError) as error:
         raise InvalidConfig(

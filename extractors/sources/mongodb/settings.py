@@ -1,24 +1,13 @@
 """The settings of a MongoDB job."""
 
-import json
-from contextlib import suppress
 from typing import Annotated, Any, ClassVar
 
 from pydantic import BeforeValidator, Field, SecretStr
 
 from extractors.clients.databases.bounds import ServerSettings
-from extractors.runtime.jobfile import parse_document
+from extractors.runtime.settings import Document
 
 _DIRECTIONS = {"1": 1, "asc": 1, "ascending": 1, "-1": -1, "desc": -1, "descending": -1}
-
-
-def _document(value: Any) -> Any:
-    if not isinstance(value, str):
-        return value
-    document = parse_document(value, "The value")
-    with suppress(ValueError):  # YAML keeps 1.50 and 1e3 as text, which would match no number
-        return json.loads(value)
-    return document
 
 
 def _projection(value: Any) -> Any:
@@ -54,10 +43,10 @@ class MongoSettings(ServerSettings):
     password: SecretStr | None = None
     database: str | None = None
     collection: str
-    query: Annotated[dict[str, Any], BeforeValidator(_document)] = Field(default_factory=dict)
+    query: Annotated[dict[str, Any], Document] = Field(default_factory=dict)
     projection: Annotated[dict[str, Any], BeforeValidator(_projection)] = Field(default_factory=dict)
     sort: Annotated[dict[str, Any], BeforeValidator(_sort)] = Field(default_factory=dict)
-    pipeline: Annotated[list[dict[str, Any]], BeforeValidator(_document)] = Field(default_factory=list)
+    pipeline: Annotated[list[dict[str, Any]], Document] = Field(default_factory=list)
 
     @property
     def server(self) -> str:

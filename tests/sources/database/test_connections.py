@@ -51,7 +51,18 @@ def test_an_error_in_mid_result_is_the_servers_own(db):
 
 @servers
 def test_max_records_ends_an_endless_result(db):
-    assert db.extract(many_rows(db, 6), max_records=5).table.num_rows == 5
+    """Which also shows that the result is streamed, even with a parameter."""
+    query = many_rows(db, 6, "repeat(%(letter)s, 200) as filler")
+    assert db.extract(query, params={"letter": "x"}, max_records=5).columns["filler"] == ["x" * 200] * 5
+
+
+@servers
+def test_a_hosted_run_has_its_host_checked(db, monkeypatch):
+    checked = []
+    monkeypatch.setattr("extractors.runtime.network.allowed_addresses", checked.append)
+    for hosted in (False, True):
+        db.extract("select 1 as n", hosted=hosted)
+    assert checked == ["127.0.0.1"]
 
 
 @servers

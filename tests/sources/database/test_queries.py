@@ -43,6 +43,11 @@ def test_parameters_take_the_type_of_their_place(db):
     assert ids(db, "[[id]] in %(some)s and [[valve]] not in (%(skip)s)", some=[1, 3], skip=["open", "x"]) == [3]
 
 
+def test_a_number_in_any_spelling_is_bound_as_a_number(db):
+    query = "select [[id]] from THE_TABLE where [[psi]] + 0 between %(least)s and %(most)s"
+    assert db.extract(query, params="{least: 2.50, most: 0.3e1}").columns["id"] == [2]
+
+
 def test_a_parameter_stays_a_value(db):
     text = AWKWARD * 20
     query = "select %(text)s as [[v]] from THE_TABLE where [[id]] = 1"
