@@ -115,7 +115,8 @@ class Mosquitto(_Broker):
         subprocess.run(passwords, cwd=self.folder, check=True, capture_output=True)
         (self.folder / "m.conf").write_text(
             f"user {pwd.getpwuid(os.getuid()).pw_name}\npassword_file passwords\npersistence true\n"
-            f"max_queued_messages 0\nset_tcp_nodelay true\nlistener {self.port} 127.0.0.1\nlistener {self.tls_port} 127.0.0.1\n"
+            f"max_queued_messages 0\nset_tcp_nodelay true\n"
+            f"listener {self.port} 127.0.0.1\nlistener {self.tls_port} 127.0.0.1\n"
             "cafile ca.pem\ncertfile server.pem\nkeyfile server.key\nrequire_certificate true\n"
         )
 

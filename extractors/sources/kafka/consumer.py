@@ -1,10 +1,11 @@
 """Reading Kafka with no automatic commit."""
 
+import bisect
+import re
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import Any
-from urllib.parse import urlsplit
 
 import confluent_kafka as kafka
 from confluent_kafka import KafkaError, KafkaException, TopicPartition
@@ -17,8 +18,8 @@ from extractors.sources.kafka.client import configuration, kafka_errors, our_err
 from extractors.sources.kafka.settings import KafkaSettings
 
 Partition = tuple[str, int]
-Receipt = tuple[Partition, int]
 
+_OFFSETS = 1 << 64  # a receipt is one number, the partition's times this plus the offset, which is cheap to hold
 _MOST_BUSY_SECONDS = 360  # a broker waits five minutes by default for a slow member to rejoin
 _REBALANCING = (KafkaError.REBALANCE_IN_PROGRESS, KafkaError.ILLEGAL_GENERATION, KafkaError.UNKNOWN_MEMBER_ID)
 
@@ -31,7 +32,7 @@ class KafkaConsumer(Consumer):
         self._timeout = settings.connect_timeout
         self._brokers = f"Kafka at {', '.join(settings.bootstrap_servers)}"
         for server in settings.bootstrap_servers:
-            check_host(urlsplit(f"//{server.rpartition('://')[2]}").hostname, run.hosted)
+            check_host(re.sub(r"^\w+://|:\d+$", "", server), run.hosted)
         with kafka_errors("set up the Kafka client"):
             config = configuration(settings, run) | {"error_cb": self._on_error, "logger": _Log(run)}
             self._client: Any = kafka.Consumer(config)
@@ -44,7 +45,8 @@ class KafkaConsumer(Consumer):
         self._silent: set[Partition] = set()
         """Assigned, but neither a message nor its end has come yet."""
         self._last: dict[Partition, int] = {}
-        self._held: set[Receipt] = set()
+        self._numbers: dict[Partition, int] = {}
+        self._held: set[int] = set()
         self._ahead: list[Any] = []
         self._trouble: KafkaError | None = None
         self._all_down = False
@@ -87,9 +89,9 @@ class KafkaConsumer(Consumer):
             raise SourceUnavailable(f"The group {shown(self._settings.consumer_group)} gives nothing to read.")
         return messages
 
-    def acknowledge(self, receipts: Sequence[Receipt]) -> None:
+    def acknowledge(self, receipts: Sequence[int]) -> None:
         self._held.difference_update(receipts)
-        touched, deadline = dict(receipts), time.monotonic() + _MOST_BUSY_SECONDS
+        touched, deadline = self._lowest(receipts), time.monotonic() + _MOST_BUSY_SECONDS
         with kafka_errors(f"commit offsets to {self._brokers}"):
             while True:
                 try:
@@ -104,9 +106,9 @@ class KafkaConsumer(Consumer):
                     raise SourceUnavailable("The group did not finish its rebalance.")
                 self._await_rebalance()
 
-    def release(self, receipts: Sequence[Receipt]) -> None:
+    def release(self, receipts: Sequence[int]) -> None:
         self._held.difference_update(receipts)
-        for key, offset in _lowest(receipts).items():
+        for key, offset in self._lowest(receipts).items():
             self._last[key] = min(self._last[key], offset - 1)
             self._ahead = [record for record in self._ahead if (record.topic(), record.partition()) != key]
             if key in (self._owned or ()):
@@ -181,12 +183,20 @@ class KafkaConsumer(Consumer):
         return {(entry.topic, entry.partition): entry.offset for entry in found if entry.offset >= 0}
 
     def _commit_up_to_held(self, keys: set[Partition], wanted: int) -> None:
-        lowest_held = _lowest(list(self._held))
+        lowest_held = self._lowest(self._held)
         offsets = {key: min(self._last[key] + 1, lowest_held.get(key, 1 << 63)) for key in keys}
         if offsets:
             self._commit(offsets)
         if len(keys) < wanted:
             self._run.note("Some partitions moved to another member of the group, which reads their last rows again.")
+
+    def _lowest(self, receipts: Collection[int]) -> dict[Partition, int]:
+        ordered, keys, lowest, at = sorted(receipts), list(self._numbers), {}, 0
+        while at < len(ordered):
+            number, offset = divmod(ordered[at], _OFFSETS)
+            lowest[keys[number]] = offset
+            at = bisect.bisect_left(ordered, (number + 1) * _OFFSETS)
+        return lowest
 
     def _commit(self, offsets: dict[Partition, int]) -> None:
         entries = [TopicPartition(*key, offset) for key, offset in offsets.items()]
@@ -207,8 +217,11 @@ class KafkaConsumer(Consumer):
 
     def _messages(self, records: list[Any]) -> list[Message]:
         messages: list[Message] = []
+        topic, partition, base = "", -1, 0
         for index, record in enumerate(records):
-            key = topic, partition = record.topic(), record.partition()
+            if record.partition() != partition or record.topic() != topic:
+                key = topic, partition = record.topic(), record.partition()
+                base = self._numbers.setdefault(key, len(self._numbers)) * _OFFSETS
             if error := record.error():
                 if error.code() == KafkaError._PARTITION_EOF:
                     self._silent.discard(key)
@@ -217,8 +230,10 @@ class KafkaConsumer(Consumer):
                     if not messages:
                         raise failure
                     break
+                else:  # the library tries again by itself
+                    self._run.note(str(failure))
                 continue
-            offset = record.offset()
+            offset = self._last[key] = record.offset()
             metadata = {"_topic": topic, "_partition": partition, "_offset": offset}
             if (record_key := record.key()) is not None:
                 metadata["_key"] = readable(record_key)
@@ -226,10 +241,9 @@ class KafkaConsumer(Consumer):
                 metadata["_headers"] = header_values(headers)
             if (payload := record.value()) is None:
                 metadata["_tombstone"] = True
-            messages.append(Message(payload, (key, offset), record.timestamp()[1] * 1_000_000, metadata))
+            messages.append(Message(payload, base + offset, record.timestamp()[1] * 1_000_000, metadata))
         receipts = [message.receipt for message in messages]
-        self._last.update(latest := dict(receipts))
-        self._silent.difference_update(latest)
+        self._silent.difference_update(self._lowest(receipts) if self._silent else ())
         if self._run.acknowledges:
             self._held.update(receipts)
         else:
@@ -247,10 +261,6 @@ class _Log:
     def log(self, _level: int, _format: str, facility: str, _client: str, text: str) -> None:
         if facility == "OFFSET" and "out of range" in text.lower():
             self._run.note(f"Gap: the group's offset is no longer in the log, so messages may be missing. {text}")
-
-
-def _lowest(receipts: Sequence[Receipt]) -> dict[Partition, int]:
-    return dict(sorted(receipts, reverse=True))
 
 
 def _require_success(entries: list[TopicPartition]) -> None:

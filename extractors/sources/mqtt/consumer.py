@@ -51,11 +51,12 @@ class MqttConsumer(Consumer):
         self._failure: ExtractionError | None = None
         self._numbers = itertools.count()
         self._packet_ids: dict[int, tuple[int, int]] = {}
+        self._in_flight: set[tuple[int, int]] = set()
         self._was_open = False
 
     def open(self) -> None:
         self.close()
-        self._packet_ids, self._failure = {}, None
+        self._packet_ids, self._in_flight, self._failure = {}, set(), None
         self._flowing.clear()
         self._flushed.clear()
         # What has arrived at QoS 0 would not come again.
@@ -79,6 +80,7 @@ class MqttConsumer(Consumer):
 
     def acknowledge(self, receipts: Sequence[int]) -> None:
         packet_ids = [self._packet_ids.pop(receipt) for receipt in receipts if receipt in self._packet_ids]
+        self._in_flight.difference_update(packet_ids)
         sent = 0
         if self._client and self._client.is_connected():
             sent = sum(self._client.ack(*packet_id) == paho.MQTT_ERR_SUCCESS for packet_id in packet_ids)
@@ -167,6 +169,9 @@ class MqttConsumer(Consumer):
     def _on_message(self, _client: paho.Client, _data: Any, packet: paho.MQTTMessage) -> None:
         receipt = None
         if packet.qos:
+            if (packet.mid, packet.qos) in self._in_flight:
+                return  # sent again while we hold it; a second acknowledgment could hit the next user of its id
+            self._in_flight.add((packet.mid, packet.qos))
             self._packet_ids[receipt := next(self._numbers)] = packet.mid, packet.qos
         else:
             self._run.note("Some messages were published at QoS 0, which a broker neither keeps nor sends again.")

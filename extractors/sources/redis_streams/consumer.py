@@ -45,8 +45,10 @@ class RedisConsumer(Consumer):
         if not exists:
             self._run.note(f"{self._server} has no stream {shown(settings.stream)} yet.")
         found = self._call("XINFO", "GROUPS", settings.stream) if exists else []
-        groups = [dict(zip(group[0::2], group[1::2], strict=True)) for group in found]
+        groups = [_mapping(group) for group in found]
         group = next((group for group in groups if group[b"name"] == settings.consumer_group.encode()), None)
+        if group:
+            self._report_gap(group)
         if self._run.acknowledges:
             if group is None:  # if the server has lost the group, `$` would skip what was added since
                 start = settings.starting_id if is_first else "0"
@@ -121,6 +123,12 @@ class RedisConsumer(Consumer):
         self._peek_after = entries[-1][0] if entries else self._peek_after
         return entries
 
+    def _report_gap(self, group: dict[bytes, Any]) -> None:
+        if (read := group.get(b"entries-read")) is not None:  # since Redis 7
+            stream = _mapping(self._call("XINFO", "STREAM", self._settings.stream))
+            if (lost := stream[b"entries-added"] - read - stream[b"length"]) > 0:
+                self._run.note(f"Gap: {lost:,} entries were trimmed from the stream before the group had read them.")
+
     def _starting_id(self) -> bytes:
         if self._settings.starting_id != "$":
             return self._settings.starting_id.encode()
@@ -184,6 +192,10 @@ class _Connection(redis.Connection):
     def _connect(self) -> Any:
         plain = super()._connect()  # type: ignore[no-untyped-call]
         return self._tls.wrap_socket(plain, server_hostname=self.host) if self._tls else plain
+
+
+def _mapping(answer: list[Any]) -> dict[bytes, Any]:
+    return dict(zip(answer[0::2], answer[1::2], strict=True))
 
 
 def _entries(answer: Any) -> list[Any]:

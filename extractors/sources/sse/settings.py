@@ -1,6 +1,6 @@
 """The settings of `sse`."""
 
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from pydantic import Field
 
@@ -11,6 +11,7 @@ from extractors.runtime.streaming import StreamSettings
 
 
 class SseSettings(StreamSettings, StateSettings, HttpSettings):
+    spellings: ClassVar[dict[str, str]] = {"ssl_cafile": "ca_cert"}
     identity = ("url", "event_filter")
 
     url: str

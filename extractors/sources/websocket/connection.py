@@ -1,6 +1,5 @@
 """One WebSocket connection. It drives the library's protocol itself, to take messages by the socket's buffer full."""
 
-import base64
 import re
 import socket
 import time
@@ -49,7 +48,7 @@ class Connection:
     def __init__(self, settings: WebSocketSettings, run: Run) -> None:
         address_of(settings.url, ("ws", "wss"), run)
         try:
-            uri = self._uri = parse_uri(settings.url)
+            uri = parse_uri(settings.url)
         except InvalidURI as error:
             raise InvalidConfig(f"URL is not valid: {error.msg}.") from None
         self._settings = settings
@@ -61,7 +60,9 @@ class Connection:
             max_size=limits.RECORD_BYTES,
         )
         self._request = self._protocol.connect()
-        self._request.headers.update(self._headers())
+        for name, value in self._headers().items():
+            self._request.headers.pop(name, None)
+            self._request.headers[name] = value
         self._fragments: list[bytes] = []
         self._heard = True
         self._failure: ExtractionError | None = None
@@ -149,11 +150,9 @@ class Connection:
         headers = {"User-Agent": f"extractors/{__version__}"}
         if self._settings.token:
             headers["Authorization"] = f"Bearer {self._settings.token.get_secret_value()}"
-        elif self._uri.user_info:
-            headers["Authorization"] = "Basic " + base64.b64encode(":".join(self._uri.user_info).encode()).decode()
         for value in self._settings.headers.values():
             add_secret(value if len(value) >= _LEAST_SECRET_CHARACTERS else None)
-        merged = {name.title(): value for name, value in (headers | self._settings.headers).items()}
+        merged = headers | self._settings.headers
         for name, value in merged.items():
             if not _HEADER.fullmatch(f"{name}: {value}"):
                 raise InvalidConfig(f"The header {shown(name)} holds a character that a header may not.")

@@ -1,11 +1,11 @@
 """The settings of `websocket`."""
 
-import json
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, SecretStr
 
 from extractors.clients.brokers import TlsSettings
+from extractors.clients.http.messages import as_text, exact_json
 from extractors.model import Names, Pairs
 from extractors.runtime.settings import Seconds
 from extractors.runtime.streaming import StreamSettings
@@ -14,9 +14,9 @@ from extractors.runtime.streaming import StreamSettings
 def _texts(value: Any) -> Any:
     """Text is sent as it is, and anything else as JSON."""
     if isinstance(value, str) and value.lstrip().startswith("["):
-        value = json.loads(value)
+        value = exact_json(value)
     items = value if isinstance(value, list | tuple) else [value]
-    return [item if isinstance(item, str) else json.dumps(item) for item in items]
+    return [str(as_text(item)) for item in items]
 
 
 class WebSocketSettings(StreamSettings, TlsSettings):

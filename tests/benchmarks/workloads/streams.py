@@ -3,11 +3,16 @@
 The bare loops receive and acknowledge. They parse and write nothing.
 """
 
+import time
+from contextlib import suppress
+
+from websockets.exceptions import ConnectionClosed
 from websockets.frames import Frame, Opcode
 
 from tests.benchmarks import data
 from tests.benchmarks.harness import Case, workload
 from tests.support import brokers
+from tests.support.aws import Moto
 from tests.support.http import Reply, http_server
 
 BARE = "bare loop"
@@ -125,16 +130,10 @@ while left:
         yield case("redis-streams", feed.settings, count, bare, theirs, rewind)
 
 
-@workload("sqs")
-def sqs(folder, scale):
-    """moto is the limit here, by far."""
-    messages = payloads(count := int(600 * scale))
-    with brokers.Sqs() as broker:
-        feed = broker.feed()
-        url = feed.settings["queue_url"]
-        login = "import os\nos.environ.update(AWS_ACCESS_KEY_ID='dummy', AWS_SECRET_ACCESS_KEY='dummy', "
-        login += f"AWS_ENDPOINT_URL={broker.moto.url!r})"
-        bare = f"""{login}
+def sqs_case(endpoint, url, count, refill):
+    login = "import os\nos.environ.update(AWS_ACCESS_KEY_ID='dummy', AWS_SECRET_ACCESS_KEY='dummy', "
+    login += f"AWS_ENDPOINT_URL={endpoint!r})"
+    bare = f"""{login}
 import boto3
 client, left = boto3.client('sqs', region_name='us-east-1'), {count}
 while left:
@@ -143,15 +142,38 @@ while left:
     client.delete_message_batch(QueueUrl={url!r}, Entries=entries)
     left -= len(found)
 """
-        theirs = login + pycharter(f"x.SQSExtractor({url!r}, wait_time_seconds=1, max_records={count})", count)
-        yield case(
-            "sqs",
-            feed.settings | {"receivers": None, "select_columns": "-_message_id"},
-            count,
-            bare,
-            theirs,
-            lambda: feed.publish(messages),
-        )
+    theirs = login + pycharter(f"x.SQSExtractor({url!r}, wait_time_seconds=1, max_records={count})", count)
+    settings = {**Moto(endpoint).settings, "queue_url": url, "select_columns": "-_message_id"}
+    return case("sqs", settings, count, bare, theirs, refill)
+
+
+@workload("sqs-moto")
+def sqs_on_moto(folder, scale):
+    """moto's own processor time is the limit here, by far."""
+    messages = payloads(count := int(1000 * scale))
+    with brokers.Sqs() as broker:
+        feed = broker.feed()
+        yield sqs_case(broker.moto.url, feed.settings["queue_url"], count, lambda: feed.publish(messages))
+
+
+@workload("sqs-20ms")
+def sqs_with_latency(folder, scale):
+    """A stand-in that does no work, and takes 20 ms for each call as a service across a network might."""
+    bodies = payloads(count := int(4000 * scale))
+    messages = [
+        {"MessageId": f"m{n}", "ReceiptHandle": f"h{n}", "Body": body.decode()} for n, body in enumerate(bodies)
+    ]
+    waiting = []
+
+    def answer(request):
+        time.sleep(0.02)
+        if not request.headers["X-Amz-Target"].endswith("ReceiveMessage"):
+            return {"Attributes": {"ApproximateNumberOfMessages": str(len(waiting))}, "Successful": [], "Failed": []}
+        return {"Messages": [waiting.pop() for _ in range(min(request.json["MaxNumberOfMessages"], len(waiting)))]}
+
+    with http_server() as server:
+        server.route("/*", answer)
+        yield sqs_case(server.url, f"{server.url}/1/queue", count, lambda: waiting.extend(messages))
 
 
 @workload("mqtt")
@@ -201,8 +223,8 @@ def websocket(folder, scale):
         """Frames made ahead, so that the server is not the limit."""
         for block in blocks:
             connection.socket.sendall(block)
-        for _ in connection:
-            pass
+        with suppress(ConnectionClosed):
+            connection.recv()
 
     with brokers.websocket_server(send_all, compression=None, ping_interval=None) as url:
         bare = f"""

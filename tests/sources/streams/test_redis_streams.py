@@ -52,6 +52,15 @@ def test_the_pending_entries_of_a_dead_consumer_are_taken_over(redis, tmp_path):
     assert redis.client.xpending(feed.name, "extractors")["pending"] == 0
 
 
+def test_entries_that_were_trimmed_unread_are_a_gap(redis, tmp_path, caplog):
+    feed = redis.feed()
+    feed.send(numbered(6))
+    take(feed, tmp_path, 1)
+    redis.client.xtrim(feed.name, 2, approximate=False)
+    assert take(feed, tmp_path, 2).columns["n"] == [4, 5]
+    assert "Gap: 3 entries were trimmed" in caplog.text
+
+
 def test_held_entries_are_kept_from_looking_forgotten(redis):
     feed = redis.feed()
     feed.send(numbered(1))

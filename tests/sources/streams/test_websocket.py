@@ -38,7 +38,7 @@ def test_subscriptions_are_sent_on_each_connection_and_the_break_is_a_gap(tmp_pa
     with websocket_server(feed) as url:
         job = {"type": "websocket", "url": url, "subscribe_messages": [{"op": "join", "depth": 5}, "GO"]}
         result = run(convert, tmp_path, **job, headers={"X-Site": "b"}, data_format="json", max_records=2, **QUICK)
-    assert (result.columns["n"], heard) == ([1, 2], [['{"op": "join", "depth": 5}', "GO", "b"]] * 2)
+    assert (result.columns["n"], heard) == ([1, 2], [['{"op":"join","depth":5}', "GO", "b"]] * 2)
     assert "Gap: the connection was down between" in caplog.text
     assert "1 gaps" in caplog.text
 
@@ -147,6 +147,17 @@ def test_tls_trusts_only_what_it_is_told_to(tmp_path, certificates):
         assert run(convert, tmp_path, **job, ca_cert=certificates / "ca.pem").columns["spoken"] == ["v2"]
         with pytest.raises(AccessDenied, match="ca_cert"):
             run(convert, tmp_path, **job)
+
+
+def test_a_login_in_the_url_and_numbers_in_a_job_file_are_sent_as_written(tmp_path):
+    def feed(connection):
+        connection.send(json.dumps({"login": connection.request.headers["Authorization"], "asked": connection.recv()}))
+
+    (tmp_path / "job.yaml").write_text("subscribe_messages:\n  - {step: 0.10, code: 007}\n")
+    with websocket_server(feed) as url:
+        job = {"config": tmp_path / "job.yaml", "url": url.replace("//", "//ab:cd@"), "max_records": 1}
+        columns = run(convert, tmp_path / "out", **job).columns
+    assert (columns["login"], columns["asked"]) == (["Basic YWI6Y2Q="], ['{"step":0.10,"code":"007"}'])
 
 
 @pytest.mark.parametrize("wrong", [{"url": "http://127.0.0.1:1/"}, {"headers": {"X-Site": "a\r\nX-Other: b"}}])
