@@ -4,7 +4,7 @@ import io
 import shutil
 import struct
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from datetime import UTC, datetime
 from typing import IO, Any, cast
 
@@ -85,11 +85,9 @@ def fragments(mdf: Any, indexes: Sequence[int], rows: int) -> Iterator[tuple[int
     mdf.configure(read_fragment_size=rows * max(record_size(groups[0]), 1))
     readers = [mdf._mdf._load_data(group, record_count=total) for group in groups]
     for start in range(0, total, rows):
-        yield (
-            start,
-            min(rows, total - start),
-            {index: next(reader) for index, reader in zip(indexes, readers, strict=True)},
-        )
+        with redirect_stdout(io.StringIO()):  # asammdf prints its speed every ten seconds
+            pieces = {index: next(reader) for index, reader in zip(indexes, readers, strict=True)}
+        yield start, min(rows, total - start), pieces
         getattr(mdf._mdf, "_invalidation_cache", {}).clear()
 
 

@@ -201,4 +201,4 @@ def instants(elapsed: Ints, origin: int = 0, valid: Mask | None = None) -> pa.Ar
 def rows_per_batch(columns: int) -> int:
     """Narrow batches fit the processor's cache; wide ones need enough rows to pay for each column's overhead."""
     row_bytes = 8 * (columns + 1)
-    return max(2 * streams.CHUNK_BYTES // row_bytes, min(4096, 8 * streams.CHUNK_BYTES // row_bytes), 1)
+    return max(2 * streams.CHUNK_BYTES // row_bytes, min(4096, 3 * streams.CHUNK_BYTES // row_bytes), 1)

@@ -1,6 +1,8 @@
 import gzip
 import math
 import struct
+import subprocess
+import sys
 import time
 import zlib
 
@@ -211,6 +213,17 @@ def test_a_dbc_in_a_windows_encoding_and_a_broken_one(tmp_path):
     assert extract("can", path, dbc=written(tmp_path / "a.dbc", database)).manifest[0]["units"] == {"oil": "°C"}
     with pytest.raises(MalformedInput, match=r"b\.dbc is not a valid DBC file"):
         extract("can", path, dbc=written(tmp_path / "b.dbc", "BO_ what"))
+
+
+def test_decoding_does_not_import_python_can_and_leaves_cantools_whole(tmp_path, vehicle):
+    variables = {"SOURCE": str(write_can(tmp_path / "a.log", [(0, 0x100, "00" * 8)])), "DBC": str(vehicle)}
+    script = (
+        "import sys; from extractors.sources.can import convert\n"
+        f"convert.run(env={variables | {'OUTPUT_DIR': str(tmp_path)}!r}, exit=False)\n"
+        "print('can' in sys.modules); import cantools; print(cantools.tester.Tester.__name__)"
+    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    assert done.stdout.split() == ["False", "Tester"]
 
 
 def test_candump_keeps_nanoseconds_in_either_form_and_may_be_compressed(tmp_path):

@@ -1,3 +1,5 @@
+import struct
+
 import h5py
 import numpy as np
 import pytest
@@ -117,6 +119,22 @@ def test_what_no_column_can_hold_is_listed(tmp_path, caplog):
         "'none', because it is empty",
     ):
         assert listing in caplog.text
+
+
+def test_a_datetime_variable_is_listed_by_name(tmp_path, caplog):
+    def element(kind, *parts):
+        body = b"".join(parts)
+        return struct.pack("<II", kind, len(body)) + body + bytes(-len(body) % 8)
+
+    def flags(matlab_class):
+        return element(6, struct.pack("<II", matlab_class, 0))
+
+    handle = element(14, flags(13), element(5, struct.pack("<ii", 6, 1)), element(1), element(6, bytes(24)))
+    opaque = element(14, flags(17), element(1, b"when"), element(1, b"MCOS"), element(1, b"datetime"), handle)
+    path = save(tmp_path, "5", {"x": np.arange(2.0)})
+    path.write_bytes(path.read_bytes() + opaque)
+    assert extract("mat", path, sample_rate=1, time_origin=ORIGIN).columns["x"] == [0, 1]
+    assert "'when', because it is a MATLAB object" in caplog.text
 
 
 @pytest.mark.parametrize("version", ["5", "7"])
