@@ -1,7 +1,9 @@
 # Builds any source's image. `extractors build ID` fills in the arguments; by hand, from the root of a checkout:
-#   docker build -f docker/Dockerfile --build-arg MODULE=extractors.sources.kafka --build-arg EXTRA=kafka .
+#   docker build -f docker/Dockerfile --build-arg KIND=built-in --build-arg EXTRA=kafka \
+#     --build-arg MODULE=extractors.sources.kafka .
 ARG BASE=python:3.11-slim-bookworm
-ARG KIND=built-in
+# built-in or outside. It has no default, because podman skips a stage that only a default names.
+ARG KIND
 
 FROM ${BASE} AS base
 

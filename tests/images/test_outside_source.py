@@ -51,5 +51,5 @@ def test_a_source_from_another_package_runs_on_the_shared_layers(tmp_path, monke
         name = builder.build(Recipe("pump", "pump", tuple(tmp_path.glob("dist/*.whl"))))
     podman(*run_arguments({}, None, tmp_path / "out"), name)
     assert Result(tmp_path / "out").columns == {"timestamp": [T0], "flow": [1.5]}
-    shared = inspect(image("file"))["RootFS"]["Layers"]
+    *shared, _check_of_its_module = inspect(image("file"))["RootFS"]["Layers"]
     assert inspect(name)["RootFS"]["Layers"][: len(shared)] == shared
