@@ -20,6 +20,7 @@ demo: .venv/installed
 
 test: .venv/installed-dev
 	$(BIN)/python -m tests.support.servers
+	$(BIN)/python -c "from tests.support.images import podman_environment; podman_environment()"
 	$(BIN)/python -m pytest $(ARGS)
 
 lint: .venv/installed-dev

@@ -1,13 +1,23 @@
 """The one place where rows become durable, and only then are acknowledged."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 from extractors.runtime.outputs import Output, OutputFolder
 from extractors.runtime.run import Run
 from extractors.runtime.source import Checkpoint
+from extractors.table.batch import Table
 
 Destination = Callable[[Sequence[Output]], None]
 """Takes finished files somewhere else, and returns only when they are safe there."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Resumable(Table):
+    """A table whose source notes in the state how far it got, so that the state may be saved even if it is cut."""
+
+    on_written: Callable[[int], None]
+    """Told the number of rows."""
 
 
 class Delivery:
