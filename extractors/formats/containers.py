@@ -69,7 +69,12 @@ def members(stream: Stream) -> Iterator[Stream]:
 def is_litter(name: str) -> bool:
     """Whether a path is something that an operating system or an office program left beside the data."""
     parts = PurePosixPath(name.replace("\\", "/").lower()).parts
-    return any(part in _LITTER or part.startswith(("._", "~$", ".~lock.")) for part in parts)
+    return any(part in _LITTER or part.startswith(("._", "~$", ".~lock.")) or _is_checksum(part) for part in parts)
+
+
+def _is_checksum(name: str) -> bool:
+    """Spark and Hadoop leave one beside each file."""
+    return name.startswith(".") and name.endswith(".crc")
 
 
 def is_zip(stream: Stream) -> bool:

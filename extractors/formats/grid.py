@@ -1,4 +1,4 @@
-"""Finding the table in a grid of cells: its header, its units row, and the rows that are not data.
+"""Finding the table in a grid of cells: its header, its units row, and the rows above them that are not data.
 
 Delimited text and workbooks share these rules.
 """
@@ -6,25 +6,25 @@ Delimited text and workbooks share these rules.
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
+from itertools import pairwise
 from typing import NamedTuple
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-
-from extractors.errors import AmbiguousInput, InvalidConfig, MalformedInput, shown
-from extractors.table import arrays, numbers
-from extractors.table.arrays import Mask
-from extractors.table.batch import Batch, Column, Written
+from extractors.errors import AmbiguousInput, InvalidConfig, shown
+from extractors.formats.heading import Heading
+from extractors.table import numbers
 from extractors.table.datetimes import form_of
 from extractors.table.names import unique_names
-from extractors.table.time_choice import is_time_name
+from extractors.table.time_names import is_time_name, is_time_unit
 from extractors.table.units import bare_unit, is_unit
+
+__all__ = ["EMPTY", "NUMBER", "TEXT", "TIME", "Heading", "Row", "find_heading", "kind_of", "typical_rows"]
 
 EMPTY, TEXT, NUMBER, TIME = range(4)
 
 _NUMBER = re.compile(f"{numbers.spelling('.')}|{numbers.spelling(',')}")
+_FAULT = re.compile(r"(?i)#.+|\W+|err(?:or)?|fail(?:ed)?|invalid|missing|none|nat|over(?:load|range)?|ovl|unknown")
+_REMARKS = re.compile(r"(?i)(?:comment|note|remark)s?")
 _ROWS_THAT_SHOW_THE_BODY = 20
 _MOST_ROWS_BELOW_HEADER = 3
 
@@ -58,81 +58,9 @@ class Row:
         )
 
 
-@dataclass(frozen=True)
-class Heading:
-    names: list[str]
-    units: dict[str, str]
-    header: int | None
-    """The index of the header row."""
-    first_data: int
-    named: int
-    """How many columns there are up to the last that has a name."""
-    written: tuple[tuple[str, ...], ...]
-    """The header and the rows that belong to it, as they would appear again where files were concatenated."""
-    anchor: int | None
-    """A column that holds a number or time in every data row."""
-    width: int
-    """How many cells a data row usually has."""
-
-    def batch(self, columns: Sequence[Column], rows: int) -> tuple[Batch, Mask | None]:
-        """The rows of data among these cells, and which those are if not all."""
-        header = self.written[0] if self.written else ()
-        named = {
-            name: column
-            for index, (name, column) in enumerate(zip(self.names, columns, strict=False))
-            if (index < len(header) and header[index]) or _array(column).null_count < rows
-        }
-        batch = Batch(named, rows, self.units)
-        blank, repeated = self._blank_rows(columns, rows), self._repeated_rows(columns, rows)
-        if not blank.any() and not repeated.any():
-            return batch, None
-        batch = batch.filter(data := ~(blank | repeated))
-        batch.counts = +Counter(
-            {"blank lines skipped": int(blank.sum()), "repeated header lines skipped": int(repeated.sum())}
-        )
-        filled = {name for name, column in batch.columns.items() if _array(column).null_count < batch.rows}
-        unnamed = {name for index, name in enumerate(self.names) if index >= len(header) or not header[index]}
-        batch.columns = {
-            name: column for name, column in batch.columns.items() if name in filled or name not in unnamed
-        }
-        return batch, data
-
-    @staticmethod
-    def _blank_rows(columns: Sequence[Column], rows: int) -> Mask:
-        blank = np.ones(rows, np.bool_)
-        for column in columns:
-            blank &= ~arrays.validity(_array(column))
-            if not blank.any():
-                break
-        return blank
-
-    def _repeated_rows(self, columns: Sequence[Column], rows: int) -> Mask:
-        repeated, probe = np.zeros(rows, np.bool_), columns[self.anchor or 0]
-        if not self.written or not isinstance(probe, Written):
-            return repeated
-        offsets, data = arrays.text_bytes(probe.text)
-        suspects = ~arrays.validity(probe.text) if len(self.written) > 1 else np.zeros(rows, np.bool_)
-        if len(data) and (self.anchor is None or (data.take(offsets[:-1], mode="clip") - ord("0") > 9).any()):
-            words = {mark + cell for row in self.written for cell in row if cell for mark in ("", "\ufeff")}
-            words |= {f'\ufeff"{row[0]}"' for row in self.written if row}
-            suspects |= arrays.to_mask(pc.is_in(probe.text, value_set=arrays.strings(sorted(words))))
-        if not suspects.any():
-            return repeated
-        texts = [arrays.keep(_array(column), suspects).cast(pa.string()).to_pylist() for column in columns]
-        known = {_trimmed(row) for row in self.written}
-        for row, cells in zip(np.flatnonzero(suspects), zip(*texts, strict=True), strict=True):
-            first = (cells[0] or "").removeprefix("\ufeff")
-            found = _trimmed([first.strip('"') if first != cells[0] else first, *(cell or "" for cell in cells[1:])])
-            repeated[row] = bool(found) and found in known
-            if not repeated[row] and self.anchor is not None and found and set(found) <= set(self.written[0]):
-                raise MalformedInput(
-                    f"The header comes again with its columns in another order: {shown(','.join(found))}. Split the "
-                    "file there, and read the parts as a zip."
-                )
-        return repeated
-
-
 class _Body(NamedTuple):
+    """What the rows of data have in common."""
+
     width: int
     extent: int
     value_columns: list[int]
@@ -147,57 +75,104 @@ def find_heading(rows: Sequence[Row], name: str, header: int | None = None, head
     body = _find_body(rows[0 if header is None else header + 1 :] or rows)
     if not body.extent and header is None:
         return Heading(["column_1"], {}, None, len(rows), 0, (), None, 1)
+    first = 0
     if header is None and not headless:
         header = _find_header(rows, body)
-        first = next((i for i, row in enumerate(rows) if _is_data(row, body)), 0) if header is None else header
-        for row in rows[:first]:
-            if row.is_record and row.kind(0) >= NUMBER and row.filled > 1 and (row.values > 1 or row.kind(0) == TIME):
-                raise AmbiguousInput(
-                    f"{name} has a row that looks like data, {shown(' '.join(row.cells))}, above the table or unlike "
-                    "its other rows. Set HEADER_ROW to the row of the column names, or to 0 if there is none."
-                )
+        first = _first_of_headless(rows, body) if header is None else header
+        _refuse_doubtful_start(rows, first, name)
+    if header is None:
+        heading = Heading(unique_names([""] * body.width), {}, None, first, body.extent, (), body.anchor, body.width)
     else:
-        first = 0
-    written = [] if header is None else [rows[header]]
-    if header is not None:
-        first = header + 1
-        for index in range(first, len(rows)):
-            if rows[index].filled and not rows[index].is_comment:
-                if len(written) > _MOST_ROWS_BELOW_HEADER or not _belongs_to_header(rows[index], body, len(written)):
-                    break
-                written.append(rows[index])
-                first = index + 1
-    elif not headless:  # a first row that is damaged is still data
-        while (
-            first and rows[first - 1].values and len(rows[first - 1].cells) == body.width and rows[first - 1].filled > 2
-        ):
-            first -= 1
-    cells = list(written[0].cells) if written else [""] * body.width
-    names = unique_names(cells)
-    units_row = next((row.cells for row in written[1:] if any(map(is_unit, row.cells))), ())
-    units = dict(zip(names, map(bare_unit, units_row), strict=False))
-    named = written[0].extent if written else body.extent
-    heading_rows = tuple(tuple(row.cells) for row in written)
-    anchor = body.anchor if body.anchor is not None and body.anchor < named else None
-    return Heading(
-        names, {k: unit for k, unit in units.items() if unit}, header, first, named, heading_rows, anchor, body.width
-    )
+        heading = _heading_at(rows, header, body)
+    data = (row.cells for row in rows[heading.first_data :] if not row.is_comment and len(row.cells) == body.width)
+    return replace(heading, filled=frozenset(i for i, cells in enumerate(zip(*data, strict=True)) if any(cells)))
+
+
+def typical_rows(rows: Sequence[Row]) -> list[Row]:
+    """The rows, all of one width, that are most likely to be the table's data."""
+    present = [row for row in rows if row.filled and not row.is_comment]
+    records = [row for row in present if row.is_record]
+    # `Start,2024-05-14,08:00` is like a record too, but not like those below it if they start with a value.
+    led = [index for index, row in enumerate(records) if row.kind(0) >= NUMBER]
+    if led and 2 * len(led) > len(records) - led[0] and (len(led) > 1 or records[led[0]].values > 1):
+        records = records[led[0] :]
+    timed = [row for row in records if TIME in row.kinds]
+    timed = timed if timed and records.index(timed[-1]) >= len(records) // 2 else []
+    typical = timed or records or [row for row in present if row.values] or present
+    widths = Counter(len(row.cells) for row in typical)
+    width = max(widths, key=lambda cells: widths[cells] * min(cells, 8), default=0)
+    return [row for row in typical if len(row.cells) == width]
 
 
 def _find_body(rows: Sequence[Row]) -> _Body:
-    present = [row for row in rows if row.filled and not row.is_comment]
-    timed = [row for row in present if row.is_record and TIME in row.kinds]
-    typical = timed or [row for row in present if row.is_record] or [row for row in present if row.values] or present
-    if not typical:
+    last = typical_rows(rows)[-_ROWS_THAT_SHOW_THE_BODY:]
+    if not last:
         return _Body(1, 0, [], None, False)
-    widths = Counter(len(row.cells) for row in typical)
-    width = max(widths, key=lambda cells: widths[cells] * min(cells, 8))
-    last = [row for row in typical if len(row.cells) == width][-_ROWS_THAT_SHOW_THE_BODY:]
     kinds = [Counter(column) for column in zip(*(row.kinds for row in last), strict=True)]
     value_columns = [index for index, count in enumerate(kinds) if count[NUMBER] + count[TIME] > count[TEXT]]
     time_columns = [index for index in value_columns if kinds[index][TIME] > kinds[index][NUMBER]]
     anchor = next(iter(time_columns or value_columns), None)
-    return _Body(width, max(row.extent for row in last), value_columns, anchor, bool(time_columns))
+    return _Body(len(kinds), max(row.extent for row in last), value_columns, anchor, bool(time_columns))
+
+
+def _heading_at(rows: Sequence[Row], header: int, body: _Body) -> Heading:
+    written, first = [rows[header]], header + 1
+    for index in range(first, len(rows)):
+        if rows[index].filled and not rows[index].is_comment:
+            if len(written) > _MOST_ROWS_BELOW_HEADER or not _belongs_to_header(rows[index], body, len(written)):
+                break
+            written.append(rows[index])
+            first = index + 1
+    if _lacks_index_name(written[0], body):
+        written[0] = Row(["", *written[0].cells])
+    cells, named = written[0].cells, written[0].extent
+    if named == body.width + 1 and _REMARKS.fullmatch(cells[named - 1]):
+        named -= 1  # LabVIEW writes that cell only where there is something to say
+    names = unique_names(cells)
+    units_row = next((row.cells for row in written[1:] if any(map(is_unit, row.cells))), ())
+    units = {name: unit for name, unit in zip(names, map(bare_unit, units_row), strict=False) if unit}
+    anchor = body.anchor if body.anchor is not None and body.anchor < named else None
+    return Heading(names, units, header, first, named, tuple(tuple(row.cells) for row in written), anchor, body.width)
+
+
+def _lacks_index_name(header: Row, body: _Body) -> bool:
+    """R writes row names with no cell for them in the header, which the place of the time gives away."""
+    one_short = len(header.cells) + 1 == body.width == body.extent
+    return bool(one_short and body.timed and body.anchor and is_time_name(header.cells[body.anchor - 1]))
+
+
+def _first_data(rows: Sequence[Row], body: _Body) -> int:
+    first = next((index for index, row in enumerate(rows) if _is_data(row, body)), len(rows))
+    usual = next((i for i in range(first, len(rows)) if len(rows[i].cells) == body.width and rows[i].values), first)
+    after_other_table = (
+        usual > first and len(rows[usual - 1].cells) == body.width and _names_the_time(rows[usual - 1], body)
+    )
+    return usual if after_other_table else first
+
+
+def _first_of_headless(rows: Sequence[Row], body: _Body) -> int:
+    first = _first_data(rows, body) % len(rows)
+    while first and rows[first - 1].values and len(rows[first - 1].cells) == body.width and rows[first - 1].filled > 2:
+        first -= 1  # a first row that is damaged is still data
+    return first
+
+
+def _refuse_doubtful_start(rows: Sequence[Row], first: int, name: str) -> None:
+    advice = "Set HEADER_ROW to the row of the column names, or to 0 if there is none."
+    for row in rows[:first]:
+        if row.is_record and row.kind(0) >= NUMBER and row.filled > 1 and (row.values > 1 or row.kind(0) == TIME):
+            raise AmbiguousInput(
+                f"{name} has a row that looks like data, {shown(' '.join(row.cells))}, above the table or unlike "
+                f"its other rows. {advice}"
+            )
+    cells = rows[first].cells
+    if len(cells) > 2 and _counts_up(cells) and any("." in row.cells[0] for row in rows[first:] if row.cells):
+        raise AmbiguousInput(f"The first row of {name}, {shown(' '.join(cells))}, may be names or data. {advice}")
+
+
+def _counts_up(cells: Sequence[str]) -> bool:
+    """As the names that pandas gives to columns that have none."""
+    return all(cell == str(index) for index, cell in enumerate(cells))
 
 
 def _is_data(row: Row, body: _Body) -> bool:
@@ -210,32 +185,69 @@ def _is_data(row: Row, body: _Body) -> bool:
 
 def _find_header(rows: Sequence[Row], body: _Body) -> int | None:
     if body.anchor is None:  # all text: only what is plainly narrower than the table is above it
-        wide = (
-            i
-            for i, row in enumerate(rows)
-            if not row.is_comment and _spans(row, body) and len(row.cells) >= body.extent
-        )
-        return next(wide, None)
-    first_data = next((index for index, row in enumerate(rows) if _is_data(row, body)), len(rows))
+        wide = (i for i, row in enumerate(rows) if _spans(row, body) and len(row.cells) >= body.extent)
+        return next((index for index in wide if not rows[index].is_comment), None)
+    if len(rows[0].cells) == body.width > 2 and not rows[0].cells[0] and _counts_up(rows[0].cells[1:]):
+        return 0
+    first_data = _first_data(rows, body)
     wide_rows = [index for index, row in enumerate(rows[:first_data]) if _spans(row, body)]
     named = [index for index in wide_rows if not _has_values(rows[index], body) and not rows[index].is_comment]
     numbered = [index for index in wide_rows if not rows[index].is_comment and rows[index].kind(body.anchor) == TEXT]
     commented = [index for index in wide_rows if rows[index].is_comment and not rows[index].values]
     for candidates in (named, numbered, commented):
-        if timely := [index for index in candidates if _names_the_time(rows[index], body)]:
-            full = [index for index in timely if rows[index].extent >= body.extent]
+        timely = [index for index in candidates if _names_the_time(rows[index], body)]
+        full = [index for index in timely if rows[index].extent >= body.extent]
+        if full or (timely and not any(rows[index].extent >= body.extent for index in named if index > timely[-1])):
             last = (full or timely)[-1]
             return last - 1 if last - 1 in timely and _is_units(rows[last]) else last
-    if not named:
-        above = next((index for index in reversed(range(first_data)) if rows[index].filled), None)
-        if above is None or len(rows[above].cells) != body.width:
-            return None
-        names_a_time = above in numbered and body.timed and not any(map(str.isdigit, rows[above].cells[body.anchor]))
-        return above if above in commented or names_a_time else None
-    header = named[-1]
-    while header - 1 in named and (not body.timed or _is_units(rows[header])):
-        header -= 1
-    return header
+    if named:
+        header = named[-1]
+        while header - 1 in named:
+            header -= 1
+        for index in range(header + 1, named[-1] + 1):
+            header = index if _starts_table(rows[index], rows[header], body, index) else header
+        names_above = header - 1 in numbered and _is_units(rows[header]) and _rises(rows[header - 1])
+        return header - 1 if names_above else header
+    above = next((index for index in reversed(range(first_data)) if rows[index].filled), None)
+    if above is None:
+        return None
+    if above in commented and len(rows[above].cells) == body.width:
+        return above - 1 if above - 1 in commented and _is_units(rows[above]) else above
+    return above if _may_be_names(rows[above], body) else None
+
+
+def _may_be_names(row: Row, body: _Body) -> bool:
+    """Whether the row just above the data is its header, though it has numbers in it or is of another width."""
+    if row.is_comment or body.anchor is None:
+        return False
+    if len(row.cells) != body.width:  # if it names the columns, every row below is damaged, and that must be said
+        is_names = row.filled > 1 and not row.values and not row.cells[0].endswith((":", "="))
+        return is_names and (row.filled > 2 or is_time_name(row.cells[0]))
+    label = row.cells[body.anchor]
+    is_label = (
+        _spans(row, body)
+        and row.kind(body.anchor) == TEXT
+        and not _FAULT.fullmatch(label)
+        and not any(map(str.isdigit, label))
+    )
+    return is_label and (body.timed or (body.anchor == 0 and row.values > 1 and _rises(row)))
+
+
+def _starts_table(row: Row, above: Row, body: _Body, rows_above: int) -> bool:
+    """Whether the lower of two rows of words is the header, rather than units or a row of data that has no values."""
+    if _is_units(row) or not (body.timed or (rows_above > 1 and body.extent > 1)):
+        return False
+    if body.timed and (above.extent < row.extent or len(above.cells) != len(row.cells)):
+        return True
+    words = [cell for cell, kind in zip(row.cells, row.kinds, strict=True) if kind == TEXT]
+    only_values_below = len(body.value_columns) == body.extent
+    return only_values_below and len(set(words)) == body.extent and not any(map(_FAULT.fullmatch, words))
+
+
+def _rises(row: Row) -> bool:
+    """Whether a row's numbers rise, as those of channels or wavelengths do."""
+    cells = (cell.replace(",", ".") for cell in row.cells)
+    return all(low < high for low, high in pairwise(float(cell) for cell in cells if numbers.is_finite(cell)))
 
 
 def _spans(row: Row, body: _Body) -> bool:
@@ -278,15 +290,8 @@ def _belongs_to_header(row: Row, body: _Body, header_rows: int) -> bool:
     known = [
         cell for cell in unit_cells if is_unit(cell) and cell not in numbers.MISSING_WORDS and cell.lower() != "none"
     ]
-    return bool(known) and (body.timed or 2 * len(known) >= len(unit_cells))
-
-
-def _trimmed(cells: Sequence[str]) -> tuple[str, ...]:
-    end = len(cells)
-    while end and not cells[end - 1]:
-        end -= 1
-    return tuple(cell.strip() for cell in cells[:end])
-
-
-def _array(column: Column) -> pa.Array:
-    return column.text if isinstance(column, Written) else column
+    if not known or body.timed or is_time_unit(row.cells[0]):
+        return bool(known)
+    # In `ann,A` the letter is a grade: a units row has nothing to say about a column of text.
+    words = [cell for column, cell in enumerate(row.cells) if column not in body.value_columns and bare_unit(cell)]
+    return 2 * len(known) >= len(unit_cells) and (all(map(is_unit, words)) or sum(map(len, known)) > len(known))

@@ -1,6 +1,7 @@
 """Parquet, a few megabytes of rows at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import IO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -8,6 +9,8 @@ import pyarrow.parquet as pq
 from extractors.errors import MalformedInput
 from extractors.formats import stream as streams
 from extractors.formats.stream import Stream
+from extractors.table import arrays
+from extractors.table.arrays import Ints
 from extractors.table.batch import Chunk
 from extractors.table.names import check_column_count
 
@@ -19,14 +22,54 @@ _READ_BUFFER_BYTES = 1 << 16
 def read(stream: Stream) -> Iterator[Chunk]:
     with stream.seekable() as file:
         try:
-            # Without a buffer size, each column of a row group is loaded whole.
-            parquet = pq.ParquetFile(
-                file, buffer_size=_READ_BUFFER_BYTES, pre_buffer=False, page_checksum_verification=True
-            )
+            parquet = _opened(file, "ns")
             check_column_count(parquet.metadata.num_columns)
+            if _has_far_times(parquet, file, stream.name):
+                parquet = _opened(file, "us")
             probe = next(parquet.iter_batches(_PROBE_ROWS, use_threads=False), None)
             if probe is not None:
                 rows = 2 * streams.CHUNK_BYTES * probe.num_rows // max(probe.nbytes, 1)
-                yield from parquet.iter_batches(min(max(rows, 1), _MOST_ROWS), use_threads=False)
-        except (pa.ArrowException, OSError) as error:
+                texts = [index for index, field in enumerate(probe.schema) if "string" in str(field.type)]
+                for batch in parquet.iter_batches(min(max(rows, 1), _MOST_ROWS), use_threads=False):
+                    batch.select(texts).validate(full=True)  # the reader does not check that text is UTF-8
+                    yield batch
+        except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
             raise MalformedInput(f"{stream.name} is a damaged or cut Parquet file: {error}") from error
+
+
+def _opened(file: IO[bytes], int96_unit: str) -> pq.ParquetFile:
+    return pq.ParquetFile(
+        file,
+        buffer_size=_READ_BUFFER_BYTES,  # without it, each column of a row group is loaded whole
+        pre_buffer=False,
+        page_checksum_verification=True,
+        coerce_int96_timestamp_unit=int96_unit,
+    )
+
+
+def _has_far_times(parquet: pq.ParquetFile, file: IO[bytes], name: str) -> bool:
+    """Whether an INT96 time, such as Spark's 9999-12-31, is past what nanoseconds hold. Arrow would wrap it around."""
+    paths = [column.path for column in parquet.schema if column.physical_type == "INT96"]
+    if not paths:
+        return False
+    far = fine = False
+    readers = (reader.iter_batches(columns=paths, use_threads=False) for reader in (parquet, _opened(file, "us")))
+    for batches in zip(*readers, strict=True):
+        for nanoseconds, microseconds in zip(*(_ticks(batch.columns) for batch in batches), strict=True):
+            near = nanoseconds // 1000 == microseconds
+            far, fine = far or not near.all(), fine or bool((nanoseconds[near] % 1000).any())
+    if far and fine:
+        raise MalformedInput(
+            f"{name} has INT96 times outside 1678 to 2261 and others with nanoseconds, which no one unit can hold."
+        )
+    return far
+
+
+def _ticks(columns: Iterable[pa.Array]) -> Iterator[Ints]:
+    for column in columns:
+        if pa.types.is_timestamp(column.type):
+            yield arrays.to_numpy(column.drop_null())
+        elif pa.types.is_struct(column.type):
+            yield from _ticks(column.flatten())
+        elif pa.types.is_nested(column.type):
+            yield from _ticks([column.values])

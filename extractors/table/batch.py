@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from extractors.table.arrays import Mask, keep
+from extractors.table.arrays import Ints, Mask, keep
 from extractors.table.numbers import Numbers
 
 
@@ -77,6 +77,8 @@ class Batch:
     """As `Table.live`, for formats such as plain text that never hold a time column."""
     fallback_time: pa.Array | None = None
     """Int64 nanoseconds for rows with no time column, such as a broker's time of each message."""
+    empty_records: Ints = field(default_factory=lambda: np.empty(0, np.int64))
+    """For each record of empty cells that was left out, how many rows come before it."""
 
     def filter(self, mask: Mask) -> "Batch":
         def kept(columns: dict[str, Column]) -> dict[str, Column]:
@@ -92,6 +94,7 @@ class Batch:
             extras=kept(self.extras),
             rows=int(before[-1]),
             rejects=[replace(reject, row=int(before[reject.row])) for reject in self.rejects],
+            empty_records=before[self.empty_records],
             locate=self.locate and _Through(self.locate, np.flatnonzero(mask)),
             fallback_time=None if self.fallback_time is None else keep(self.fallback_time, mask),
         )
@@ -135,3 +138,5 @@ class Table:
     """Rows come in rising order of `CURSOR_COLUMN`, so a run that `MAX_RECORDS` cuts may still move the cursor."""
     overrides: Mapping[str, Any] = field(default_factory=dict)
     """Settings that do not hold for this table as given, such as a `time_origin` that the source has applied."""
+    rows_done: int = 0
+    """Rows at the start that an earlier run delivered. They are timed and typed with the rest, but not written."""

@@ -40,9 +40,11 @@ _ZONE = r"(?P<z>[Zz]|(?:UTC|GMT)?(?P<zs>[+-])(?P<zh>00?)(?::?(?P<zm>00))?(?::(?P
 _HALF_DAY = r"(?P<p>[AaPp])\.? ?[Mm]\.?"
 _FRACTION = r"(?P<f>0{1,18})"
 _GAP = "(?: |\xe2\x80\xaf|\xc2\xa0)?"  # spreadsheets put a no-break space before AM
-_CLOCK = rf"(?P<H>00?):(?P<M>00)(?::(?P<S>00)(?:[.,]{_FRACTION})?)?(?:{_GAP}{_HALF_DAY})?"
+_BEFORE_FRACTION = r"(?:[.,]|:(?=000(?!0)))"  # some loggers put a colon before the milliseconds
+_CLOCK = rf"(?P<H>00?):(?P<M>00)(?::(?P<S>00)(?:{_BEFORE_FRACTION}{_FRACTION})?)?(?:{_GAP}{_HALF_DAY})?"
 _TIME = rf"(?:(?:[Tt_:]|,? +(?:at |- )?){_CLOCK}(?: ?{_ZONE}(?: UTC|\[[\w/+-]+\]| \([\w ]+\))?)?)?"
 _DAY = r"(?P<d>00?)(?:st|nd|rd|th|\.)?"
+_YEAR_SIGN, _MONTH_SIGN, _DAY_SIGN = map(shape_of, "年月日")
 _ISO = [
     re.compile(rf"(?P<Y>0000)-(?P<m>00)-(?P<d>00){_TIME}"),
     re.compile(rf"(?P<Y>0000)(?P<m>00)(?P<d>00)(?:[T_ -]?(?P<H>00)(?P<M>00)(?P<S>00)(?:[.,]{_FRACTION})?{_ZONE}?)?"),
@@ -55,6 +57,8 @@ _COMMON = [
             rf"(?P<Y>0000)(?P<sep>[-/.:])(?P<m>00?)(?P=sep)(?P<d>00?){_TIME}",
             r"(?P<Y>0000)-(?P<m>00)-(?P<d>00)[T_ ](?P<H>00)[-.](?P<M>00)[-.](?P<S>00)(?:\.(?P<f>0{1,9}))?",
             rf"{_WEEKDAY}(?P<first>00?)(?P<sep>[-/.])(?P<second>00?)(?P=sep)(?P<third>0000|00){_TIME}",
+            rf"(?P<Y>0000){_YEAR_SIGN}(?P<m>00?){_MONTH_SIGN}(?P<d>00?){_DAY_SIGN}{_TIME}",
+            rf"{_DAY}-{_MONTH}-(?:(?P<Y>0000)|(?P<y>00)) (?P<H>00)\.(?P<M>00)\.(?P<S>00)(?:\.{_FRACTION})? {_HALF_DAY}",
             rf"{_WEEKDAY}{_DAY}[-/ ]?{_MONTH}[-/ ,]? ?(?:(?P<Y>0000)|(?P<y>00)){_TIME}",
             rf"{_WEEKDAY}{_MONTH}[-/ ]+{_DAY}(?:,? |[-/])(?P<Y>0000){_TIME}",
             rf"{_WEEKDAY}{_MONTH} +{_DAY} {_CLOCK}(?: {_ZONE})? (?P<Y>0000)",

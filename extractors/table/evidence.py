@@ -36,9 +36,13 @@ class Seen(NamedTuple):
             return self
         syntax = other.syntax if self.syntax is Syntax.PLAIN else self.syntax
         native = _common_type(self.native, other.native)
-        return Seen(
-            self.point | other.point, self.comma | other.comma, syntax, native, self.has_comma or other.has_comma
-        )
+        comma = self.comma | other.comma
+        if self.syntax is not other.syntax and (self._has_plain_points() or other._has_plain_points()):
+            comma |= TEXT  # another file's decimal commas do not make thousands of this one's `1.234`
+        return Seen(self.point | other.point, comma, syntax, native, self.has_comma or other.has_comma)
+
+    def _has_plain_points(self) -> bool:
+        return self.syntax is Syntax.COMMA_SEPARATED and bool(self.point & MARKED) and not self.has_comma
 
 
 @dataclass(slots=True)
@@ -119,6 +123,8 @@ def _json_lists(column: Written) -> pa.Array | None:
         lists = pa.array([value and json.loads(value) for value in column.text.to_pylist()])
     except (ValueError, TypeError, OverflowError):  # items of several types, which only JSON text can hold
         return None
+    if "double" in str(lists.type) and arrays.matches(column.text, r".*[\[,:](?:true|false)[\],}].*").any():
+        return None  # Arrow would have made numbers of them
     return lists if is_list(lists.type) and "struct<>" not in str(lists.type) else None
 
 

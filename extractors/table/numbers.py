@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections.abc import Iterable
 from decimal import Decimal
 from typing import NamedTuple
 
@@ -31,6 +32,7 @@ NOT_FINITE = r"[+-]?(?i:nan|inf|infinity)"
 FINITE = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 PLAIN_NUMBER = f"{FINITE}|{NOT_FINITE}"
 
+_IP_ADDRESS = r"(?:(?:1?[0-9]{1,2}|2[0-4][0-9]|25[0-5])\.)(?:(?:1[0-9]{2}|2[0-4][0-9]|25[0-5])\.?){3}"
 _SPACES = " \u00a0\u202f'’"
 _TRUE_MINUS = "\u2212"  # Nordic locales write it
 _GROUPS = {".": "," + _SPACES, ",": "." + _SPACES}
@@ -56,6 +58,22 @@ def spelling(mark: str) -> str:
     plain = PLAIN_NUMBER.replace(r"\.", point)
     either = f"{plain}|[+-]?[1-9][0-9]{{0,2}}(?:{grouped})(?:{point}[0-9]*)?"
     return either.replace("[+-]", f"[{_TRUE_MINUS}+-]")
+
+
+def proven_mark(cells: Iterable[str]) -> str | None:
+    """The decimal mark, if some of these cells are numbers with it alone, and none with the other alone."""
+    patterns = {mark: re.compile(spelling(mark)) for mark in _GROUPS}
+    fits = {"".join(mark for mark, pattern in patterns.items() if pattern.fullmatch(cell)) for cell in cells}
+    proven = fits & patterns.keys()
+    return proven.pop() if len(proven) == 1 else None
+
+
+def ungrouped(text: pa.Array, mark: str) -> pa.Array:
+    """Cells without the marks that group their digits. Those that are no numbers with this decimal mark stay."""
+    if ord(_GROUPS[mark][0]).to_bytes() not in arrays.text_bytes(text)[1].tobytes():
+        return text
+    plain = pc.replace_substring(text, _GROUPS[mark][0], "")
+    return pc.if_else(arrays.from_numpy(arrays.matches(text, spelling(mark))), plain, text)
 
 
 def is_finite(text: str) -> bool:
@@ -106,6 +124,8 @@ def plain_spelling(text: pa.Array, mark: str) -> tuple[pa.Array | None, bool]:
     has_point = lowest <= _POINT and bool((data == _POINT).any())
     if (has_comma if mark == "." else has_point) or lowest < _PLUS or data.max() > 127:
         if not arrays.matches(text, spelling(mark))[arrays.validity(text)].all():
+            return None, False
+        if mark == "," and has_point and arrays.matches(text, _IP_ADDRESS).any():
             return None, False
         text = pc.replace_substring(pc.replace_substring_regex(text, f"[{_GROUPS[mark]}]", ""), ",", ".")
         text = pc.replace_substring(text, _TRUE_MINUS, "-")

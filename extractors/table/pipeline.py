@@ -208,7 +208,7 @@ class _TableWriter:
                     sink.write(equal_times.apply(batch if taken.all() else batch.filter(arrays.from_numpy(taken))))
             results.close()
             self._clock.repeated_hours.finish()
-            self._clock.require_one_order(orders)
+            self._clock.settle_order(orders)
             require_plain_marks(self._known.evidence, self._rules)
             self._known = outcome.knowledge = replace(self._known, date_orders=orders)
             right = right and self._known.types == layout.types and self._units == units
@@ -239,11 +239,14 @@ class _TableWriter:
     def _selected(self, results: Iterator[Shaped], outcome: Outcome) -> Iterator[tuple[Shaped, Ints, Mask]]:
         """Each batch with its final times and the rows to take from it, up to the limit."""
         limit, cursor, records = self._conditions.row_limit, self._cursor, 0
+        to_skip = self._table.rows_done
         for shaped in _until_failure_past_limit(results, outcome, limit):
             times = self._clock.place(shaped.stamps)
             taken = np.ones(len(times), np.bool_)
             if cursor:
                 taken = cursor.select(shaped.cursor_keys, times, self._identity(shaped, times))
+            if skipped := min(to_skip, len(times)):
+                to_skip, taken[:skipped] = to_skip - skipped, False
             count = int(np.count_nonzero(taken))
             if limit is not None and outcome.rows + count >= limit:
                 end = int(np.flatnonzero(taken)[limit - outcome.rows - 1]) + 1 if limit > outcome.rows else 0

@@ -29,9 +29,11 @@ def as_text(column: Column) -> pa.Array:
         offsets, data = arrays.text_bytes(array)
         return arrays.from_offsets(offsets * 2, data.tobytes().hex().encode(), arrays.validity(array))
     if pa.types.is_timestamp(kind):
-        text = _without_idle_zeros(array.view(pa.timestamp(kind.unit)).cast(pa.string()))
+        text = _without_idle_zeros(_calendar_text(array.view(pa.timestamp(kind.unit)), kind.unit))
         text = pc.replace_substring(text, " ", "T")
         return _joined(text, "Z") if kind.tz else text
+    if pa.types.is_date32(kind):
+        return _calendar_text(array, "D")
     if pa.types.is_time(kind):
         return _without_idle_zeros(array.cast(pa.string()))
     if pa.types.is_duration(kind):
@@ -61,6 +63,14 @@ def plain_array(array: pa.Array) -> pa.Array:
     if pa.types.is_large_binary(kind) or pa.types.is_binary_view(kind) or pa.types.is_fixed_size_binary(kind):
         return array.cast(pa.binary())
     return array.cast(pa.float32()) if pa.types.is_float16(kind) else array
+
+
+def _calendar_text(array: pa.Array, unit: str) -> pa.Array:
+    text = array.cast(pa.string())
+    if not (arrays.text_bytes(text)[1] == ord("<")).any():  # Arrow's note that a year has more than five digits
+        return text
+    ticks = arrays.to_numpy(array, f"i{array.type.byte_width}").astype(f"datetime64[{unit}]")
+    return arrays.nullify(arrays.strings(np.datetime_as_string(ticks).tolist()), ~arrays.validity(array))
 
 
 def _without_idle_zeros(text: pa.Array) -> pa.Array:

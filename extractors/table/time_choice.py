@@ -4,37 +4,31 @@ import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from itertools import pairwise
 from typing import Literal
 
 import pyarrow as pa
 
 from extractors.errors import AmbiguousInput, InvalidConfig, MalformedInput, listed, shown, suggestion
-from extractors.table import arrays, epochs
-from extractors.table.batch import Batch, Column, Table, Written
+from extractors.table import arrays, epochs, numbers, time_names
+from extractors.table.batch import CELL_SYNTAXES, Batch, Column, Syntax, Table, Written
 from extractors.table.datetimes import DAY, Form, form_of, parse_times, wall_clock
 from extractors.table.numbers import MISSING_WORDS
 from extractors.table.options import TableOptions
 from extractors.table.text import as_text
+from extractors.table.time_names import is_time_name
 from extractors.table.units import split_unit
+
+__all__ = ["SAMPLED_VALUES", "TimeReading", "choose_time", "is_time_name"]
 
 SAMPLED_VALUES = 50
 
-_PLAIN_NAMES = [("timestamp",), ("time", "datetime")]
-_TIME_WORDS = {"timestamp", "time", "datetime", "date", "ts", "epoch", "utc", "unix", "unixtime", "elapsed", "zeit"}
-_TIME_NAMES = {"t", "seconds", "secs", "millis", "micros", "created", "updated", "datum", "uhrzeit", "zeitstempel"}
-_QUALIFIERS = {"since", "start", "relative", "rel", "local", "gmt"}
-_UNIT_WORDS = {
-    "seconds": "s sec secs second seconds",
-    "milliseconds": "ms msec millis milliseconds",
-    "microseconds": "us µs μs usec micros microseconds",
-    "nanoseconds": "ns nsec nanos nanoseconds",
-    "minutes": "min mins minutes",
-    "hours": "h hr hrs hours",
-    "days": "days",
-}
-_UNIT_OF_WORD = {word: unit for unit, words in _UNIT_WORDS.items() for word in words.split()}
-_NAMED_ZONE = re.compile(r"(?:GMT|UTC) ?[+-] ?0?[1-9]|\b(?:[ECMP][SD]T|[CEWM]ES?[TZ]|BST|IST|JST|KST|AE[SD]T)\b")
+_COLUMNS_THAT_SHOW_THE_MARK = 20
+_CLOCK_ENDING = re.compile(r"(?i)[ap]\.?m\.?|[+-](?:0[0-9]|1[0-4]):?(?:00|30|45)")
+_VERSION = re.compile(r"[0-9]\.[0-9]+\.[0-9]{2}|[0-9]+\.[0-9]\.[0-9]{2}")
+_HUGE_EXPONENT = re.compile(r"[eE][+-]?[0-9]{4}")
+_YEAR_2033, _YEAR_2074 = 1_990_000_000, 3_300_000_000
 
 
 @dataclass(frozen=True)
@@ -46,6 +40,9 @@ class TimeReading:
     format: str | None = None
     guessed: bool = False
     """The unit of an epoch was told from its size, so a value far from that size is a bad record."""
+    decimal_mark: str | None = None
+    """Where the table shows it, so that the other mark groups digits."""
+    yearless: bool = False
 
     def __str__(self) -> str:
         if not self.columns:
@@ -53,11 +50,6 @@ class TimeReading:
         return (
             f"{listed(self.columns)} as {self.format or ('times of day' if self.kind == 'clock' else 'date and time')}"
         )
-
-
-def is_time_name(name: str) -> bool:
-    words = _words(name)
-    return bool(_TIME_WORDS.intersection(words)) or (bool(words) and words[0] in _TIME_NAMES and len(_core(name)) <= 1)
 
 
 def choose_time(table: Table, head: Sequence[Batch], options: TableOptions, cursor: str | None) -> TimeReading:
@@ -81,7 +73,9 @@ def choose_time(table: Table, head: Sequence[Batch], options: TableOptions, curs
         return samples.reading(names)
     candidates = samples.candidates()
     if len(candidates) > 1:
-        plain = [[names for names in candidates if "".join(_core(" ".join(names))) in tier] for tier in _PLAIN_NAMES]
+        plain = [
+            [names for names in candidates if time_names.plainness(" ".join(names[:2])) == rank] for rank in (0, 1)
+        ]
         candidates = next(filter(None, [*plain, [names for names in candidates if names == (cursor,)], candidates]))
     if len(candidates) == 1:
         return samples.reading(candidates[0])
@@ -96,16 +90,6 @@ def choose_time(table: Table, head: Sequence[Batch], options: TableOptions, curs
         f"No column of {table.name} looks like a time; it has {listed(samples.names)}. Set TIMESTAMP_COLUMN to the "
         "time column (with TIMESTAMP_FORMAT if it is spelled oddly) or to @now, or set SAMPLE_RATE and TIME_ORIGIN."
     )
-
-
-def _words(name: str) -> list[str]:
-    return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", split_unit(name)[0]).lower())
-
-
-def _core(name: str) -> list[str]:
-    """The words of a name, less those that only say how its time is counted."""
-    words = _words(re.sub(r"(?i)time[ _-]?stamp", " timestamp ", name))
-    return [word for word in words if word not in _UNIT_OF_WORD and word not in _QUALIFIERS and word != "utc"]
 
 
 class _Samples:
@@ -124,12 +108,13 @@ class _Samples:
         clocks = [name for name, form in forms.items() if not form.has_day]
         found: list[tuple[str, ...]] = [(name,) for name, form in forms.items() if form.has_day]
         if len(clocks) > 1:
-            clocks = [name for name in clocks if _core(name) in (["time"], ["uhrzeit"], ["zeit"])] or clocks
+            plain = [name for name in clocks if time_names.plainness(name) is not None]
+            clocks = plain or [name for name in clocks if time_names.names_time_of_day(name)] or clocks
         if not dates and len(clocks) == 1:  # a workbook keeps a date as its midnight
             dates = [name for (name,) in found if all("00:00:00" in value for value in self._values(name))]
-        if dates and clocks:
-            found = [names for names in found if names[0] not in dates]
-            found += [(date, clock) for date in dates for clock in clocks]
+        pairs = [(date, clock) for date in dates for clock in clocks]
+        joined = {date for date, clock in pairs if time_names.names_time_of_day(clock, date)}
+        found = [(*names, *self._ending(names)) for names in found + pairs if len(names) > 1 or names[0] not in joined]
         used = {name for names in found for name in names}
         return found + [(name,) for name in self._own if name not in used and self._named_as_time(name)]
 
@@ -137,41 +122,65 @@ class _Samples:
         options, name = self._options, names[0]
         given, values = options.timestamp_format, self._values(name)
         if given in epochs.NUMERIC_FORMATS:
-            return self._with_origin(TimeReading("number", names, given))
+            return self._with_origin(TimeReading("number", names, given, decimal_mark=self._decimal_mark(name)))
         form = self._form(name, by_name=True)
         if len(names) > 1 or form or given or not values:
             return self._text_reading(TimeReading("dates", names, given), form if len(names) == 1 else None, values)
         if _is_native(self._columns(name)[0], pa.types.is_duration):
             return self._with_origin(TimeReading("number", names, "relative_nanoseconds"))
-        numeric = [epochs.to_decimal(value) for value in values if epochs.is_number(value)]
+        numeric = _numbers_among(values)
         if not numeric:
             raise MalformedInput(
                 f"The time column {shown(name)} holds values such as {shown(values[0])}, which are in no known "
                 "spelling. Set TIMESTAMP_FORMAT to their strftime pattern, or TIMESTAMP_COLUMN to another column."
             )
+        reading = TimeReading("number", names, decimal_mark=self._decimal_mark(name))
         if (unit := self._epoch_unit(name)) and not options.time_origin:
-            return TimeReading("number", names, f"epoch_{unit}", guessed=True)
-        stated = [_UNIT_OF_WORD.get(word) for word in [self._unit(name).lower(), *reversed(_words(name))]]
+            if unit == "seconds":
+                _refuse_other_counts(name, values, min(numeric))
+            return replace(reading, format=f"epoch_{unit}", guessed=True)
         steps = [later - earlier for earlier, later in pairwise(numeric) if later > earlier]
-        like_seconds = any(value % 1 for value in numeric) or min(steps, default=0) < 10
-        elapsed_unit = next(filter(None, stated), "seconds" if like_seconds else None)
+        like_seconds = any(value != value.to_integral_value() for value in numeric) or min(steps, default=0) <= 1
+        elapsed_unit = time_names.stated_unit(name, self._unit(name))
+        if like_seconds and not elapsed_unit and not self._unit(name):
+            elapsed_unit = "seconds"
         if options.time_origin and (unit or not elapsed_unit):
             raise AmbiguousInput(
                 f"Nothing says what unit the times in {shown(name)} count in, or from when. Set TIMESTAMP_FORMAT, "
                 "for example to relative_seconds, relative_milliseconds or epoch_seconds."
             )
-        return self._with_origin(TimeReading("number", names, f"relative_{elapsed_unit}"))
+        return self._with_origin(replace(reading, format=f"relative_{elapsed_unit}"))
+
+    def _ending(self, names: tuple[str, ...]) -> list[str]:
+        """The next column, if it holds the AM and PM or the offset of these times."""
+        following = self._own[self._own.index(names[-1]) + 1 :][:1]
+        endings = [value for name in following for value in self._values(name)]
+        if not endings or not all(map(_CLOCK_ENDING.fullmatch, endings)):
+            return []
+        return following if form_of(f"{self._values(names[-1])[0]} {endings[0]}") else []
+
+    def _decimal_mark(self, name: str) -> str | None:
+        first = next(iter(self._columns(name)), None)
+        if not isinstance(first, Written) or first.syntax not in CELL_SYNTAXES:
+            return None
+        others = (value for other in self._own[:_COLUMNS_THAT_SHOW_THE_MARK] for value in self._values(other))
+        mark = numbers.proven_mark(self._values(name)) or self._options.decimal_mark
+        if mark or first.syntax is Syntax.COMMA_SEPARATED:
+            return mark or ("." if "," not in "".join(self._values(name)) else numbers.proven_mark(others) or ".")
+        return numbers.proven_mark(others)
 
     def _text_reading(self, reading: TimeReading, form: Form | None, values: list[str]) -> TimeReading:
         header = " ".join(f"{name} {self._unit(name)}" for name in reading.columns)
-        zone = _NAMED_ZONE.search(header)
+        zone = time_names.names_a_zone(header)
         if zone and not self._options.timezone and parse_times(arrays.strings(values), self._pattern).local.any():
             raise AmbiguousInput(
                 f"The header {shown(header.strip())} names a time zone. Set TIMEZONE to its IANA name."
             )
         if form is None or form.has_year:
             return reading
-        reading = self._with_origin(reading if form.has_day else replace(reading, kind="clock"), elapsed=True)
+        reading = self._with_origin(
+            replace(reading, yearless=True) if form.has_day else replace(reading, kind="clock"), elapsed=True
+        )
         origin_of_day = wall_clock(self._options.time_origin or "") % DAY
         if reading.kind == "dates" or reading.format or not origin_of_day:
             return reading
@@ -216,6 +225,8 @@ class _Samples:
         if not named and all(epochs.is_number(value) for value in self._values(name, 2)):
             return None  # 20240514 is a date only under a name that says so
         values = self._values(name)
+        if not named and all(map(_VERSION.fullmatch, values)):
+            return None
         pattern = (
             None if any(_is_native(column, pa.types.is_temporal) for column in self._columns(name)) else self._pattern
         )
@@ -227,7 +238,7 @@ class _Samples:
         return forms.most_common(1)[0][0] if forms.total() > (0 if named else len(values) / 2) else None
 
     def _epoch_unit(self, name: str) -> str | None:
-        numeric = [epochs.to_decimal(value) for value in self._values(name) if epochs.is_number(value)]
+        numeric = _numbers_among(self._values(name))
         span = epochs.PLAUSIBLE
         units = Counter(
             unit for value in numeric for unit, scale in epochs.UNITS.items() if span.start <= value * scale < span.stop
@@ -236,18 +247,34 @@ class _Samples:
 
     def _named_as_time(self, name: str) -> bool:
         """Whether a column of something other than dates is, by its name, the time."""
-        words, core = _words(name), _core(name)
-        if "".join(core) in ("timestamp", "time", "datetime"):
+        if time_names.plainness(name) is not None or (time_names.may_name_epoch(name) and self._epoch_unit(name)):
             return True
-        if not (is_time_name(name) or words[-1:] == ["at"]):
-            return False
-        if self._epoch_unit(name):
-            return True
-        # `response_time` is a measurement, while `elapsed_ms` and `t` are clocks; `T` is a temperature.
-        only_time_words = (
-            set(core) <= _TIME_WORDS | _TIME_NAMES and not name.startswith(("T ", "T[", "T(")) and name != "T"
+        if name == "__index_level_0__":  # as pandas saves an index that has no name
+            return _is_native(self._columns(name)[0], pa.types.is_duration)
+        return time_names.names_a_clock(name) and bool(self._values(name, 1))
+
+
+def _numbers_among(values: list[str]) -> list[Decimal]:
+    return [
+        epochs.to_decimal(value) for value in values if epochs.is_number(value) and not _HUGE_EXPONENT.search(value)
+    ]
+
+
+def _refuse_other_counts(name: str, values: list[str], least: Decimal) -> None:
+    """Stops at numbers that would be epoch seconds far in the future, and are more likely something else."""
+    if least < _YEAR_2033:
+        return
+    patterns = (p for p in ("%Y%m%d%H", "%y%m%d%H%M") if parse_times(arrays.strings(values), p).valid.all())
+    if pattern := next(patterns, None):
+        other = f"dates without separators. Set TIMESTAMP_FORMAT to epoch_seconds or {pattern}"
+    elif least >= _YEAR_2074:
+        other = (
+            "seconds since 1904, as LabVIEW counts. Set TIMESTAMP_FORMAT to epoch_seconds, or to relative_seconds "
+            "with TIME_ORIGIN=1904-01-01T00:00:00Z"
         )
-        return only_time_words and bool(self._values(name, 1)) and core not in (["created"], ["updated"])
+    else:
+        return
+    raise AmbiguousInput(f"The times in {shown(name)}, such as {shown(values[0])}, may be epoch seconds or {other}.")
 
 
 def _is_native(column: Column, test: Callable[[pa.DataType], bool]) -> bool:

@@ -1,7 +1,7 @@
 """Each row's timestamp, under the reading chosen for its table."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 
 import numpy as np
@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from extractors.errors import AmbiguousInput, LimitExceeded, listed, shown
-from extractors.table import arrays, epochs
+from extractors.table import arrays, epochs, numbers
 from extractors.table.arrays import Ints, Mask
 from extractors.table.batch import Batch, Column, Written
 from extractors.table.datetimes import DAY, ORDERS, SECOND, Times, form_of, parse_times, wall_clock
@@ -19,6 +19,8 @@ from extractors.table.time_choice import TimeReading
 from extractors.table.zones import RepeatedHours, instant_of, to_instants
 
 _MILLISECOND = 10**6
+_MOST_OF_A_YEAR = 300 * DAY
+_MOST_OF_A_DAY = DAY - 60 * SECOND
 
 
 @dataclass
@@ -32,10 +34,12 @@ class Stamps:
     order: str = ORDERS[0]
     order_evidence: Counter[str] = field(default_factory=Counter)
     """How many dates each order of day and month cannot read; and under `a/b`, how many two orders differ on."""
+    samples: int = 0
+    """With `SAMPLE_RATE`, the batch's records, good or not. `nanoseconds` is then each row's place among them."""
 
     def filter(self, mask: Mask) -> "Stamps":
         repeats = None if self.repeats is None else self.repeats[mask]
-        return Stamps(self.nanoseconds[mask], self.valid[mask], repeats, None, self.order, self.order_evidence)
+        return replace(self, nanoseconds=self.nanoseconds[mask], valid=self.valid[mask], repeats=repeats, skipped=None)
 
 
 def best_order(evidence: Counter[str]) -> str:
@@ -77,6 +81,7 @@ class Clock:
         self._origin = instant_of(options.time_origin, self._zone, "TIME_ORIGIN") if options.time_origin else 0
         self._origin_wall = wall_clock(options.time_origin or "")
         self._year = int(str(np.datetime64(self._origin_wall, "ns"))[:4]) if options.time_origin else None
+        self._settled_order: str | None = None
         self.repeated_hours = RepeatedHours(self._zone)
         self.start_pass()
 
@@ -87,6 +92,10 @@ class Clock:
 
     def read(self, batch: Batch, known: Counter[str]) -> Stamps:
         reading, everywhere = self.reading, np.ones(batch.rows, np.bool_)
+        if reading.kind == "rate":  # a record that is bad or empty took its time too
+            lost = np.sort([*(reject.row for reject in batch.rejects), *batch.empty_records])
+            places = np.arange(batch.rows) + np.searchsorted(lost, np.arange(batch.rows), side="right")
+            return Stamps(places, everywhere, order=best_order(known), samples=batch.rows + len(lost))
         if not reading.columns or not batch.rows:
             if batch.fallback_time is not None and self._options.timestamp_column != "@now":
                 return Stamps(arrays.to_numpy(batch.fallback_time), everywhere, order=best_order(known))
@@ -94,7 +103,7 @@ class Clock:
         column = self._column(batch)
         times = self._numbers(column) if reading.kind == "number" else self._dates(column)
         stamps = Stamps(times.nanoseconds, times.valid, order_evidence=_order_evidence(times))
-        stamps.order = best_order(known + stamps.order_evidence)
+        stamps.order = self._settled_order or best_order(known + stamps.order_evidence)
         if times.by_order:
             stamps.nanoseconds, stamps.valid = times.by_order[stamps.order]
         if reading.kind != "clock":
@@ -122,11 +131,19 @@ class Clock:
     def place(self, stamps: Stamps) -> Ints:
         count = len(stamps.nanoseconds)
         if self.reading.kind == "rate":
-            self._rows += count
-            return sample_times(self._origin, Fraction(self._options.sample_rate or 1), self._rows - count, count)
+            first, self._rows = self._rows, self._rows + stamps.samples
+            times = sample_times(self._origin, Fraction(self._options.sample_rate or 1), first, stamps.samples)
+            return times if count == stamps.samples else times[stamps.nanoseconds]
+        if count and self.reading.yearless:
+            self._require_one_year(stamps.nanoseconds)
         if count and self.reading.kind == "clock":
             stamps = self._on_their_days(stamps.nanoseconds)
         return self.repeated_hours.place(stamps.nanoseconds, stamps.repeats)
+
+    def settle_order(self, evidence: Counter[str]) -> None:
+        """`evidence` is that of the whole table. In later passes, no batch's own dates can outvote it."""
+        self.require_one_order(evidence)
+        self._settled_order = best_order(evidence)
 
     def require_one_order(self, evidence: Counter[str]) -> None:
         best = best_order(evidence)
@@ -154,7 +171,22 @@ class Clock:
         times = parse_times(text, pattern, self._year, dated=self.reading.kind == "dates")
         if not times.by_order and not times.valid.all() and (trimmed := pc.utf8_trim_whitespace(text)) != text:
             return self._dates(trimmed)
+        if self.reading.yearless and self._year:
+            after_new_year = times.valid & (times.nanoseconds < self._origin_wall - _MOST_OF_A_YEAR)
+            if after_new_year.any():
+                later = parse_times(text, pattern, self._year + 1)
+                times.nanoseconds[after_new_year] = later.nanoseconds[after_new_year]
+                times.valid[after_new_year] = later.valid[after_new_year]
         return times
+
+    def _require_one_year(self, times: Ints) -> None:
+        steps = np.diff(times, prepend=times[0] if self._last is None else self._last)
+        self._last = int(times[-1])
+        if (steps < -_MOST_OF_A_YEAR).any():
+            raise AmbiguousInput(
+                f"The dates in {listed(self.reading.columns)} have no year, and seem to pass New Year. Set TIME_ORIGIN "
+                "to the date of the first row; if that is before November, split the file at New Year."
+            )
 
     def _numbers(self, column: Column) -> Times:
         name = self.reading.format or ""
@@ -163,6 +195,8 @@ class Clock:
         if not isinstance(column, Written) and pa.types.is_duration(column.type):
             counted, valid = epochs.scale_numbers(column.view(pa.int64()), 10 ** (9 - DIGITS_OF_UNIT[column.type.unit]))
         else:
+            if isinstance(column, Written) and self.reading.decimal_mark:
+                column = Written(numbers.ungrouped(column.text, self.reading.decimal_mark))
             counted, valid = epochs.scale_numbers(column, epochs.NUMERIC_FORMATS[name])
         zero = epochs.EXCEL_ZERO.get(name, self._origin if name.startswith("relative") else 0)
         valid = valid & (counted <= 2**63 - 1 - zero if zero > 0 else counted >= -(2**63) - zero)
@@ -192,6 +226,7 @@ class Clock:
         """Times of day start on the day of `TIME_ORIGIN`, and move to the next whenever they pass midnight."""
         steps = np.diff(clock, prepend=clock[0] if self._last is None else self._last)
         days = self._days_passed + np.cumsum(steps < -DAY // 2)
+        days -= np.cumsum((steps > _MOST_OF_A_DAY) & (days > 0))  # a late row from just before midnight
         self._last, self._days_passed = int(clock[-1]), int(days[-1])
         stamps = Stamps((self._origin_wall // DAY + days) * DAY + clock, np.ones(len(clock), np.bool_))
         if not self._zone:

@@ -1,7 +1,7 @@
 """From the evidence of all values to each column's type, and from a column to an array of that type."""
 
 from collections.abc import Mapping
-from decimal import Decimal
+from decimal import Decimal, InvalidOperation
 from typing import NamedTuple
 
 import numpy as np
@@ -113,7 +113,10 @@ def _fit_one(text: str, target: pa.DataType, pinned: bool) -> str | None:
     digits = text.lstrip("+-")
     if not pinned and digits[:1] == "0" and digits[1:2].isdigit():
         return None
-    value = Decimal(text)
+    try:
+        value = Decimal(text)
+    except InvalidOperation:  # an exponent of twenty digits
+        return None
     if target == _FLOAT:
         nearest = float(value)
         out_of_range = value.is_finite() and (abs(nearest) == float("inf") or (nearest == 0 and value != 0))

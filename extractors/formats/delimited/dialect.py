@@ -13,13 +13,14 @@ from extractors.errors import AmbiguousInput
 from extractors.formats.blocks import count_line_breaks, last_line_end, record_too_large
 from extractors.formats.decoding import require_utf8
 from extractors.formats.delimited.quotes import find_quotes, record_spans
-from extractors.formats.grid import TEXT, Heading, Row, find_heading
+from extractors.formats.grid import TEXT, TIME, Heading, Row, find_heading, typical_rows
 from extractors.formats.options import FormatOptions
 from extractors.formats.stream import Stream
 from extractors.table.batch import Syntax
 from extractors.table.names import check_column_count
+from extractors.table.time_names import is_time_name
 
-_COMMENT = re.compile(rb"[ \t]*(?:#(?!N/A)|//|%+ |; )")
+_COMMENT = re.compile(rb"[ \t]*(?:#(?!N/A|NV\b|[A-Z/0]+[!?]|#+[,;\t|][^,;\t|\r\n])|//|%+ |; )")  # not #DIV/0!
 _SEPARATOR_LINE = re.compile(rb'"?sep=(.)"?[,;\t]*\r?\n', re.IGNORECASE)
 _SAMPLE_BYTES = 1 << 18
 _SAMPLE_RECORDS = 2000
@@ -98,7 +99,7 @@ def find_layout(stream: Stream, options: FormatOptions) -> Layout:
     if options.header_row is None and not declared:
         # Most files start with their header, and a glance at both ends of the sample is enough to see it.
         glance = _best(data, dialects, _GLANCE_RECORDS)
-        if glance.is_table and glance.has_header and not glance.rows[0].values and glance.agreement == 1:
+        if glance.is_table and glance.has_header and not glance.rows[0].values and glance.is_even:
             layout = glance.layout(stream.name, options)
             if layout.heading.header == 0:
                 return layout
@@ -145,31 +146,41 @@ class _Reading:
             if cells > _SAMPLE_CELLS and len(self.rows) > most_records - _SAMPLE_RECORDS + 5 and self.rows[-1].values:
                 break
         last = [self._row(len(self._starts) - 1)] if most_records == _GLANCE_RECORDS and len(self._starts) else []
+        self._judge(last)
+
+    def _judge(self, last: list[Row]) -> None:
+        """Measures how well the rows make a table. `last` is the sample's last row, if the others stop short of it."""
         present = [row for row in self.rows + last if row.filled and not row.is_comment]
-        widths = Counter(len(row.cells) for row in present if row.is_record) or Counter(
-            len(row.cells) for row in present
-        )
-        self.width = max(widths, key=lambda width: widths[width] * min(width, 8), default=1)
-        fitting = [row for row in present if len(row.cells) == self.width]
-        start = present.index(fitting[0]) if fitting else 0
+        typical = typical_rows(present)
+        typical = typical if typical and typical[0].is_record else _of_usual_width(present)
+        self.width = len(typical[0].cells) if typical else 1
+        start = present.index(typical[0]) if typical else 0
+        while start and len(present[start - 1].cells) == self.width:
+            start -= 1
+        fitting = [row for row in present[start:] if len(row.cells) == self.width]
         self.agreement = len(fitting) / max(len(present) - start, 1)
+        # The first rows are of one width, and reach as far as rows like the last.
+        self.is_even = len(fitting) == len(present) and all(
+            any(row.kind(0) == end.kind(0) and (TIME in row.kinds) == (TIME in end.kinds) for row in self.rows[1:])
+            for end in last
+        )
         self.values = sum(row.values for row in fitting) / max(len(fitting), 1)
         records = [row for row in fitting if row.is_record and row not in last]
         first_record = next((row for row in records if row.kind(0) != TEXT), records[0] if records else None)
-        header_rows = (
-            self.rows[: self.rows.index(first_record)]
-            if first_record
-            else [row for row in fitting[:1] if not row.values]
-        )
+        above = self.rows[: self.rows.index(first_record)] if first_record else fitting[:1]
         extent = max((row.extent for row in fitting), default=0)
-        self.has_header = any(
-            row.filled and extent <= len(row.cells) and row.extent <= self.width and TEXT in row.kinds
-            for row in header_rows
-        )
+        headers = [
+            row
+            for row in above
+            if TEXT in row.kinds and extent <= len(row.cells) and row.extent <= self.width
+            if first_record or not row.values
+        ]
+        self.has_header = bool(headers)
+        # A table under a header that names its time is not taken for plain text just because it is damaged.
+        names_time = first_record and any(not row.values and is_time_name(row.cells[0]) for row in headers)
+        agrees = self.agreement > 0.8 or bool(names_time and self.agreement >= 0.5)
         mostly_values = self.values >= 0.75 * extent
-        self.is_table = (
-            self.width > 1 and self.agreement > 0.8 and self.values > 0 and (self.has_header or mostly_values)
-        )
+        self.is_table = self.width > 1 and agrees and self.values > 0 and (self.has_header or mostly_values)
 
     def score(self) -> tuple[float, ...]:
         splits = self.width > 1 or self.values > 0.5
@@ -210,10 +221,17 @@ class _Reading:
         return Row(cells[: limits.COLUMNS + 1], is_comment=comment > 0)
 
 
+def _of_usual_width(rows: list[Row]) -> list[Row]:
+    widths = Counter(len(row.cells) for row in rows)
+    usual = max(widths, key=lambda width: widths[width] * min(width, 8), default=1)
+    return [row for row in rows if len(row.cells) == usual]
+
+
 @functools.cache
 def _cell_pattern(dialect: Dialect) -> re.Pattern[str]:
     gap = re.escape(dialect.delimiter)
     if dialect.delimiter == " ":
         gap = r"(?:[ \t]{2,}|\t)" if dialect.least_gap > 1 else r"[ \t]+"
         gap = rf"(?!(?<=[0-9]) [0-9]{{1,2}}:){gap}" if dialect.whole_times else gap
-    return re.compile(rf'(?: *+"((?:[^"]|"")*+)" *?|(.*?)){gap}', re.DOTALL)
+    pad = "[ ]" if dialect.delimiter in " \t" else "[ \t]"
+    return re.compile(rf'(?:{pad}*+"((?:[^"]|"")*+)"{pad}*?|(.*?)){gap}', re.DOTALL)

@@ -58,11 +58,12 @@ def _edges(delimiter: int) -> Mask:
 
 
 def _at_field_edge(values: Bytes, quotes: Ints, step: int, delimiter: int) -> list[bool]:
-    beside = quotes + step
+    beside, is_padding = quotes + step, np.zeros(256, np.bool_)
+    is_padding[[byte for byte in b" \t" if byte != delimiter]] = True
     moving = np.arange(len(quotes)) if delimiter != SPACE else _NONE
     while len(moving):
         at = beside[moving]
-        moving = moving[(at >= 0) & (at < len(values)) & (values.take(at, mode="clip") == SPACE)]
+        moving = moving[(at >= 0) & (at < len(values)) & is_padding[values.take(at, mode="clip")]]
         beside[moving] += step
     edge = _edges(delimiter)
     edge[ord("\t")] |= delimiter == SPACE

@@ -15,7 +15,7 @@ from extractors.formats.blocks import CR, LF, Block, Locator, known_spans, last_
 from extractors.formats.decoding import require_utf8
 from extractors.formats.delimited.dialect import Layout
 from extractors.formats.delimited.quotes import Quotes, find_quotes, record_spans
-from extractors.formats.delimited.sifting import ALIGNED_DELIMITER, has_padding, sift
+from extractors.formats.delimited.sifting import ALIGNED_DELIMITER, has_padding, has_unwritten_bytes, sift
 from extractors.formats.stream import Stream
 from extractors.table import arrays
 from extractors.table.arrays import Bytes, Ints, Mask
@@ -65,6 +65,7 @@ def _split_clean(block: Block, layout: Layout, quotes: Quotes) -> list[pa.Array]
         or len(quotes.broken)
         or has_padding(block, ord(delimiter), quotes)
         or heading.width < heading.named
+        or has_unwritten_bytes(data)
     ):
         return None
     try:
@@ -78,7 +79,9 @@ def _split_clean(block: Block, layout: Layout, quotes: Quotes) -> list[pa.Array]
     if b"#" in data and len(first_cells) and (first_cells.take(offsets[:-1], mode="clip") == ord("#")).any():
         return None
     surplus = columns[len(heading.names) :]
-    return None if any(column.null_count < rows for column in surplus) else columns[: len(heading.names)]
+    if any(column.null_count < rows for column in surplus):
+        return None
+    return columns[: len(heading.names)] + [pa.nulls(rows, pa.string()) for _ in heading.names[len(columns) :]]
 
 
 def _split(data: Bytes, delimiter: str, width: int, quotes: Quotes) -> list[pa.Array]:

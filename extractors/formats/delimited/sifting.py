@@ -25,13 +25,21 @@ class Sifted(NamedTuple):
 
 
 def has_padding(block: Block, delimiter: int, quotes: Quotes) -> bool:
-    if SPACE not in block.data:
+    has_tabs = delimiter != _TAB and _TAB in block.data
+    if SPACE not in block.data and not has_tabs:
         return False
     values = block.bytes
     spaces, edges = values == SPACE, (values == delimiter) | (values <= CR)
+    if has_tabs:
+        spaces |= values == _TAB
     touching = np.flatnonzero((spaces[1:] & edges[:-1]) | (spaces[:-1] & edges[1:]))
     outside = np.searchsorted(quotes.opens, touching) == np.searchsorted(quotes.closes, touching)
     return bool(spaces[0] or spaces[-1] or outside.any())
+
+
+def has_unwritten_bytes(data: bytes) -> bool:
+    """A logger that loses power leaves zero bytes where the rest of a line should be."""
+    return 0 in data and (data.endswith(b"\0") or bytes(8) in data)
 
 
 def sift(block: Block, layout: Layout, quotes: Quotes) -> Sifted:
@@ -46,7 +54,8 @@ def sift(block: Block, layout: Layout, quotes: Quotes) -> Sifted:
     def kept_between(low: Ints, high: Ints) -> Ints:
         return high - low - (np.searchsorted(dropped_bytes, high) - np.searchsorted(dropped_bytes, low))
 
-    blank = kept_between(starts, ends) == fields - 1
+    # A whole row of empty cells is left in, because it may stand for a sample.
+    blank = (kept_between(starts, ends) == fields - 1) & ((fields == 1) | (fields != layout.heading.width))
     fits = (fields >= layout.heading.named) & (fields <= width)
     long = np.flatnonzero(fields > width)
     surplus = delimiters[first_delimiter[long] + width - 1]
@@ -55,7 +64,12 @@ def sift(block: Block, layout: Layout, quotes: Quotes) -> Sifted:
         fits[-1] = False  # the other lines end in a delimiter, so this one was cut
     broken = np.zeros(len(starts), np.bool_)
     broken[np.searchsorted(starts, quotes.broken, side="right") - 1] = True
-    good = fits & ~blank & ~broken
+    garbled = np.zeros(len(starts), np.bool_)
+    if _is_garbled(block.data, layout.dialect):
+        garbled[:] = [
+            _is_garbled(block.data[start:end], layout.dialect) for start, end in zip(starts, ends, strict=True)
+        ]
+    good = fits & ~blank & ~broken & ~garbled
     counts = Counter({"blank lines skipped": int(blank.sum())})
     bad = []
     for index in np.flatnonzero(~blank & (~good | (values.take(starts, mode="clip") == _HASH))).tolist():
@@ -67,11 +81,12 @@ def sift(block: Block, layout: Layout, quotes: Quotes) -> Sifted:
             continue
         elif alike_digits(record) in layout.preamble:
             counts["repeated header lines skipped"] += 1
+        elif garbled[index]:
+            bad.append((index, "it holds bytes that are not text, as where writing was cut off"))
+        elif broken[index]:
+            bad.append((index, "a quoted field is not closed before the next delimiter"))
         else:
-            wrong_width = f"its number of fields is {fields[index]}, where the table has {layout.heading.named}"
-            bad.append(
-                (index, "a quoted field is not closed before the next delimiter" if broken[index] else wrong_width)
-            )
+            bad.append((index, f"its number of fields is {fields[index]}, where the table has {layout.heading.named}"))
         good[index] = False
     rows_before = np.cumsum(good)
     rejects = [block.reject(reason, starts[index], ends[index], int(rows_before[index])) for index, reason in bad]
@@ -92,6 +107,10 @@ def sift(block: Block, layout: Layout, quotes: Quotes) -> Sifted:
     return Sifted(clean, starts[good], ends[good], rejects, +counts)
 
 
+def _is_garbled(data: bytes, dialect: Dialect) -> bool:
+    return has_unwritten_bytes(data) or (dialect.delimiter == " " and ALIGNED_DELIMITER.encode() in data)
+
+
 def _within(starts: Ints, ends: Ints, size: int) -> Mask:
     return Quotes(starts, ends).inside(size)
 
@@ -99,7 +118,7 @@ def _within(starts: Ints, ends: Ints, size: int) -> Mask:
 def _cells(values: Bytes, inside: Mask | None, dialect: Dialect) -> tuple[Mask, Ints]:
     """Which bytes are not padding, and where the delimiters are."""
     aligned = dialect.delimiter == " "
-    spaces = (values == SPACE) | (values == _TAB) if aligned else values == SPACE
+    spaces = (values == SPACE) | (values == _TAB) if dialect.delimiter != "\t" else values == SPACE
     is_delimiter = np.zeros(len(values), np.bool_) if aligned else values == ord(dialect.delimiter)
     if inside is not None:
         spaces &= ~inside

@@ -15,12 +15,14 @@ from extractors.formats.json.structure import COMMA, brackets, syntax_error
 from extractors.formats.stream import Stream
 from extractors.table.arrays import Ints
 from extractors.table.batch import Reject
+from extractors.table.datetimes import form_of
 from extractors.table.names import check_column_count
-from extractors.table.time_choice import is_time_name
+from extractors.table.time_names import is_time_name, may_name_epoch
 
 _SPACE = re.compile(rb"[ \t\r\n]*")
 _SCALAR = re.compile(rb'"(?:[^"\\]++|\\.)*+"|[^\s,:"\[\]{}]+', re.DOTALL)
 _FIRST_WINDOW = 1 << 12
+_SMALL_DOCUMENT = 1 << 20
 
 
 def split_path(path: str) -> list[str]:
@@ -74,17 +76,16 @@ class Walker:
 
     def _is_one_record(self) -> bool:
         """Whether a small object is a record itself: it has no list of objects, or a time that its lists lack."""
-        self._have(self._size)
-        positions, depths = brackets(text := self._data[self._at :])
+        self._have(_SMALL_DOCUMENT)
+        positions, depths = brackets(text := self._data[self._at : self._at + _SMALL_DOCUMENT])
         try:
-            document = json.loads(text[: positions[depths == 0][0] + 1])
+            end = positions[depths == 0][0] + 1
+            document = json.loads(text[:end])
+            if text[end:].lstrip()[:1] == b"{":  # one of many, which must all be read alike
+                return True
+            return _has_time(document) and not any(map(_has_time, _lists_of_objects(document)))
         except (IndexError, ValueError, RecursionError):
             return False
-        lists = list(_lists_of_objects(document))
-        timed = [
-            any(map(is_time_name, record)) or any(map(_is_dated, record.values())) for record in (document, *lists)
-        ]
-        return not any(timed[1:]) and timed[0]
 
     def _only_list(self) -> Iterator[Block]:
         self._kept_from, line, left_out = self._at, self._current_line(), self.left_out
@@ -299,5 +300,16 @@ def _lists_of_objects(document: dict[str, object]) -> Iterator[dict[str, object]
             yield value[0]
 
 
-def _is_dated(value: object) -> bool:
-    return isinstance(value, str) and re.match(r"\d{4}-\d\d-\d\d", value) is not None
+def _has_time(record: dict[str, object]) -> bool:
+    return any(
+        _has_time(value) if isinstance(value, dict) else is_time_name(key) or _is_time(key, value)
+        for key, value in record.items()
+    )
+
+
+def _is_time(key: str, value: object) -> bool:
+    if isinstance(value, str):
+        return bool(
+            (form := form_of(value.encode(errors="replace").decode())) and form.has_year and not value.isdigit()
+        )
+    return isinstance(value, int | float) and may_name_epoch(key)

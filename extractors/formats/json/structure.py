@@ -43,7 +43,8 @@ def are_objects(data: bytes, in_list: bool) -> bool:
 def _standard(data: bytes) -> bytes:
     """Python and many loggers write `NaN` and `Infinity`, which the standard lacks."""
     for word in (b"NaN", b"Infinity"):
-        data = data.replace(word, b"0.0") if word[0] in data else data
+        if word[0] in data:  # the spaces keep `1NaN` from becoming a number
+            data = data.replace(b"-" + word, b" 0 ").replace(word, b" 0 ")
     return data
 
 
