@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
-from extractors.runtime.delivery import Delivery
+from extractors.runtime.delivery import Delivery, Resumable
 from extractors.runtime.destinations import destinations
 from extractors.runtime.job import Job
 from extractors.runtime.outputs import Output, OutputFolder
@@ -65,6 +65,8 @@ def _deliver_all(
             continue
         last_table, path = item, folder.reserve()
         outcome = job.write(item, path, file_format, keeps_rejects=single_format is None)
+        if isinstance(item, Resumable):
+            item.on_written(outcome.rows)
         output = Output(path, outcome.rows, outcome.layout.tags, outcome.layout.units)
         if outcome.rows:
             folder.stage(path, item.name, "jsonl" if item.kind == "log" else file_format, output)
@@ -80,7 +82,7 @@ def _deliver_all(
             job.write(Table(job.source.id, [], overrides={"timestamp_column": "@now"}), path, file_format)
             empty = path, job.source.id, Output(path)
         folder.stage(empty[0], empty[1], file_format, empty[2])
-    delivery.deliver(job.may_save_state(was_cut))
+    delivery.deliver(job.may_save_state(was_cut) or isinstance(last_table, Resumable))
 
 
 def _stage_rejects(outcome: Outcome, folder: OutputFolder, kept: bool) -> None:

@@ -39,7 +39,7 @@ def _find(settings: CloudStorageSettings, run: Run) -> tuple[Bucket, Sequence[Fi
     found = bucket.find(OwnFiles(settings, run), settings.is_prefix)
     if not found and not settings.polls:
         raise SourceNotFound(f"No object matches {settings.address}.")
-    return bucket, [file for file in found if run.shard.owns(file.key)]
+    return bucket, [file for file in found if file.describes_others or run.shard.owns(file.key)]
 
 
 def read(settings: CloudStorageSettings, run: Run) -> Iterator[Table | Checkpoint]:

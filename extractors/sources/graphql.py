@@ -37,7 +37,14 @@ _MOST_ERRORS_SHOWN = 3
 
 
 class GraphqlSettings(ApiSettings):
-    identity: ClassVar[tuple[str, ...]] = ("addresses", "query", "variables", "params", "operation_name", "data_path")
+    identity: ClassVar[tuple[str, ...]] = (
+        "keyless_addresses",
+        "query",
+        "variables",
+        "keyless_params",
+        "operation_name",
+        "data_path",
+    )
     spellings: ClassVar[dict[str, str]] = {"records_path": "data_path", "response_path": "data_path"}
 
     query: str

@@ -19,7 +19,7 @@ from extractors.table.batch import Table
 
 
 class RestSettings(ApiSettings, FormatOptions):
-    identity: ClassVar[tuple[str, ...]] = ("addresses", "params", "body", "records_path")
+    identity: ClassVar[tuple[str, ...]] = ("keyless_addresses", "keyless_params", "body", "records_path")
     spellings: ClassVar[dict[str, str]] = {
         "response_path": "records_path",
         "yield_from": "records_path",

@@ -164,12 +164,27 @@ class TestDelivery:
             fetch(bucket, "runs/", archive_dir="done")
         assert store_server.keys(bucket) == ["done/a.csv", "runs/b.csv", "runs/c.csv"]
 
-    @pytest.mark.parametrize(("limit", "rest"), [(1, [1, 2, 3]), (2, [1, 2, 3]), (3, [3]), (4, [])])
-    @pytest.mark.parametrize("setting", ["archive_dir", "state_url"])
-    def test_max_records_finishes_only_whole_objects(self, store_server, fetch, tmp_path, setting, limit, rest):
+    @pytest.mark.parametrize(
+        ("setting", "limit", "runs"),
+        [
+            ("state_url", 1, [[0], [1], [2], [3], []]),
+            ("state_url", 2, [[0, 1], [2, 3], []]),
+            ("archive_dir", 2, [[0], [1, 2], [3], []]),
+            ("archive_dir", 4, [[0, 1, 2, 3], []]),
+        ],
+    )
+    def test_runs_under_max_records_give_each_row_once(self, store_server, fetch, tmp_path, setting, limit, runs):
         bucket, polls = store_server.new_bucket(THREE_FILES), {setting: str(tmp_path / "kept")}
-        assert fetch(bucket, max_records=limit, **polls).columns["psi"] == list(range(limit))
-        assert fetch(bucket, **polls).columns.get("psi", []) == rest
+        assert [fetch(bucket, max_records=limit, **polls).columns.get("psi", []) for _ in runs] == runs
+
+    def test_an_object_that_no_run_could_finish_is_refused_unless_there_is_state(self, store_server, fetch, tmp_path):
+        bucket, job = store_server.new_bucket({"a.csv": readings(0, 1, 2)}), {"archive_dir": "done", "max_records": 2}
+        with pytest.raises(InvalidConfig, match="STATE_URL"):
+            fetch(bucket, **job)
+        assert fetch(bucket, acknowledge=False, **job).columns["psi"] == [0, 1]
+        for psi, keys in (([0, 1], ["a.csv"]), ([2], ["done/a.csv"])):
+            assert fetch(bucket, state_url=tmp_path / "state.json", **job).columns["psi"] == psi
+            assert store_server.keys(bucket) == keys
 
     def test_an_object_that_was_recorded_but_not_moved_is_moved_next_time(self, store_server, fetch, tmp_path):
         bucket, state = store_server.new_bucket(THREE_FILES), tmp_path / "state.json"

@@ -12,7 +12,7 @@ import pytest
 from extractors.errors import AccessDenied, InvalidConfig, MalformedInput, SourceNotFound
 from extractors.sources.file_set import convert
 from extractors.testing import Conformance, Subject, run
-from tests.support.file_sets import THEIR_ROWS, THREE_FILES, readings, write_all
+from tests.support.file_sets import CAN_LOG, DBC, THEIR_ROWS, THREE_FILES, readings, speeds, write_all
 from tests.support.files import ROOT, SECOND, T0, cli
 from tests.support.http import server  # noqa: F401
 from tests.support.stores import s3_server  # noqa: F401
@@ -28,8 +28,8 @@ def zipped(files):
 
 @pytest.fixture
 def gather(tmp_path):
-    def gather(files, pattern="**/*", **settings):
-        return run(convert, tmp_path / "out", globs=f"{write_all(tmp_path / 'in', files)}/{pattern}", **settings)
+    def gather(files, pattern="**/*", out="out", **settings):
+        return run(convert, tmp_path / out, globs=f"{write_all(tmp_path / 'in', files)}/{pattern}", **settings)
 
     return gather
 
@@ -155,10 +155,27 @@ def test_recordings_are_read_loose_and_in_an_archive(gather):
 
 
 def test_a_dbc_file_decodes_the_can_log_beside_it(gather):
-    dbc = 'VERSION ""\nBS_:\nBU_: E\nBO_ 256 Engine: 1 E\n SG_ Speed : 0|8@1+ (2,0) [0|510] "rpm" E\n'
-    result = gather({"up.zip": zipped({"bus.log": "(1715673600.000000) can0 100#15\n", "car.dbc": dbc})})
-    [speeds] = [values for name, values in result.columns.items() if name.endswith("Speed")]
-    assert speeds == [42]
+    assert speeds(gather({"up.zip": zipped({"bus.log": CAN_LOG, "car.dbc": DBC})})) == [42]
+
+
+def test_a_dbc_file_serves_every_round_and_every_share(gather, tmp_path, monkeypatch):
+    monkeypatch.setattr("extractors.clients.file_sets.polling.ROUND_FILES", 1)
+    files = {f"bus{n}.log": CAN_LOG for n in range(6)} | {"car.dbc": DBC}
+    shares = (gather(files, shard=f"{n}/2", state_url=tmp_path / "state.json") for n in range(2))
+    assert [speed for share in shares for speed in speeds(share)] == [42] * 6
+
+
+def test_a_cut_file_is_gone_on_with_and_timed_from_its_start(gather, tmp_path):
+    job = {"state_url": tmp_path / "state.json", "max_records": 2, "sample_rate": 1, "time_origin": "2024-05-14T08:00Z"}
+    files = {"up.zip": zipped({"a.csv": "psi,n\n0,0\n1,0\n2,0\n", "b.csv": "rpm,n\n0,1\n1,1\n"})}
+    runs = [gather(files if number == 0 else {}, out=f"out{number}", **job).columns["timestamp"] for number in range(4)]
+    assert [[(time - T0) // SECOND for time in times] for times in runs] == [[0, 1], [2, 0], [1], []]
+
+
+def test_a_cut_file_that_changes_is_read_from_its_start(gather, tmp_path):
+    job = {"state_url": tmp_path / "state.json", "max_records": 2}
+    assert gather({"a.csv": readings(0, 1, 2)}, **job).columns["psi"] == [0, 1]
+    assert gather({"a.csv": readings(10, 11, 12)}, out="next", **job).columns["psi"] == [10, 11]
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from extractors.errors import AccessDenied, InvalidConfig, MalformedInput, Outpu
 from extractors.runtime import destinations
 from extractors.sources.file_watcher import convert
 from extractors.testing import Conformance, Result, Subject, run
-from tests.support.file_sets import THEIR_ROWS, THREE_FILES, names_in, readings, write_all
+from tests.support.file_sets import CAN_LOG, DBC, THEIR_ROWS, THREE_FILES, names_in, readings, speeds, write_all
 from tests.support.files import ROOT, SECOND, T0
 from tests.support.servers import wait_until
 
@@ -195,7 +195,7 @@ def test_bad_records_alone_can_be_rejected(watch):
 @pytest.mark.parametrize(
     ("limit", "rows", "left"),
     [
-        ({"max_records": 2}, [0, 1], ["b.csv", "c.csv"]),
+        ({"max_records": 2}, [0], ["b.csv", "c.csv"]),
         ({"max_records": 3}, [0, 1, 2], ["c.csv"]),
         ({"max_batches": 1}, [0], ["b.csv", "c.csv"]),
     ],
@@ -213,6 +213,40 @@ def test_time_limits_end_even_a_followed_run(watch, caplog, limit):
     caplog.set_level(logging.INFO)
     assert watch(follow=True, **{"idle_seconds": None, limit: 0.2}).table.num_rows == 0
     assert f"stopped by {limit.upper()}" in caplog.text
+
+
+def test_with_state_a_file_that_a_limit_cut_is_gone_on_with(watch, inbox, tmp_path):
+    job = {"state_url": tmp_path / "state.json", "move_after_process": tmp_path / "done"}
+    assert watch({"a.csv": readings(*range(5)), "b.csv": readings(5)}, max_records=2, **job).columns["psi"] == [0, 1]
+    assert watch(max_records=2, **job).columns["psi"] == [2, 3]
+    assert names_in(inbox) == ["a.csv", "b.csv"]
+    assert watch(**job).columns["psi"] == [4, 5]
+    assert names_in(inbox) == []
+
+
+@pytest.mark.parametrize("job", [{}, {"max_records": 9}, {"process_existing": False}])
+def test_a_dbc_file_decodes_the_logs_of_later_runs_too(watch, tmp_path, job):
+    job = {"state_url": tmp_path / "state.json", **job}
+    first = watch({"a.log": CAN_LOG, "car.dbc": DBC}, **job)
+    assert speeds(first) == ([] if "process_existing" in job else [42])
+    assert speeds(watch({"b.log": CAN_LOG}, **job)) == [42]
+
+
+def test_a_dbc_file_decodes_a_log_that_comes_later_in_the_run(watch, inbox, tmp_path):
+    with in_background(watch, files={"a.csv": readings(0), "car.dbc": DBC}, max_batches=2) as running:
+        wait_until(lambda: parts_in(tmp_path / "out0"))
+        write_all(inbox, {"b.log": CAN_LOG})
+    assert speeds(running.result()) == [42]
+
+
+def test_a_file_is_found_where_the_folder_sends_no_events(watch, inbox, monkeypatch, caplog):
+    def no_events(*_, **__):
+        write_all(inbox, {"a.csv": readings(0)})
+        raise OSError("too many watches")
+
+    monkeypatch.setattr("watchfiles.watch", no_events)
+    assert watch(idle_seconds=1).columns["psi"] == [0]
+    assert "searched at intervals" in caplog.text
 
 
 def test_parts_are_finished_by_size(watch):

@@ -21,3 +21,11 @@ def names_in(folder):
 
 THREE_FILES = {"runs/a.csv": readings(0), "runs/b.csv": readings(1, 2), "runs/c.csv": readings(3)}
 THEIR_ROWS = {"timestamp": [T0 + second * SECOND for second in range(4)], "psi": [0, 1, 2, 3]}
+DBC = 'VERSION ""\nBS_:\nBU_: E\nBO_ 256 Engine: 1 E\n SG_ Speed : 0|8@1+ (2,0) [0|510] "rpm" E\n'
+CAN_LOG = "(1715673600.000000) can0 100#15\n"
+
+
+def speeds(result):
+    """What `DBC` makes of `CAN_LOG`."""
+    found = (values for name, values in result.columns.items() if name.endswith("Speed"))
+    return [value for values in found for value in values if value is not None]

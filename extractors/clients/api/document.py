@@ -15,6 +15,7 @@ from extractors.formats.json.document import split_path
 
 Steps = tuple[str, ...]
 
+LINK_LISTS = ("links", "_links", "link")
 _MEMBERS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _ITEMS = msgspec.json.Decoder(list[msgspec.Raw])
 _EMPTY_LIST = re.compile(rb"\[\s*\]")
@@ -83,13 +84,16 @@ class Node:
         return not (_FILLED_OBJECT.match(self.raw) or self.scalar)
 
     def at(self, path: str | Steps) -> "Node | None":
-        """A key may itself hold dots, as `@odata.nextLink` does."""
+        """A key may itself hold dots, as `@odata.nextLink` does. In a list of links, `next` is the one so related."""
         steps = steps_of(path)
         if not steps:
             return self
         if self.is_list and re.fullmatch(r"-?[0-9]{1,9}", steps[0]):
             with suppress(IndexError):
                 return Node(self.items[int(steps[0])]).at(steps[1:])
+        for link in map(Node, self.items if steps[0] == "next" else ()):
+            if any(link.members[key].scalar == "next" for key in ("rel", "relation") if key in link.members):
+                return link.at(steps[1:])
         for count in range(1, len(steps) + 1):
             if (member := self.members.get(".".join(steps[:count]))) and (found := member.at(steps[count:])):
                 return found

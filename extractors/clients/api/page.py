@@ -4,11 +4,13 @@ import functools
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any
 
 from extractors import limits
-from extractors.clients.api.document import Node, Steps, steps_of
+from extractors.clients.api.document import LINK_LISTS, Node, Steps, steps_of
 from extractors.clients.api.endpoint import HEADER
+from extractors.clients.api.envelope import complaints, holds_records, own_values, sign_of_a_part
 from extractors.clients.api.signs import Sign, find_signs
 from extractors.clients.http.download import file_name, stated_options
 from extractors.clients.http.faults import answer
@@ -19,6 +21,7 @@ from extractors.errors import (
     MalformedInput,
     RequestRejected,
     SourceNotFound,
+    SourceUnavailable,
     listed,
     shown,
     suggestion,
@@ -32,7 +35,7 @@ from extractors.table.flatten import to_batch
 from extractors.table.text import as_text
 from extractors.table.time_choice import is_time_name
 
-_NOT_RECORDS = ("errors", "warnings", "links", "_links", "extensions")
+_NOT_RECORDS = ("errors", "warnings", "extensions", *LINK_LISTS)
 _SEPARATOR = re.compile(rb"\s*,\s*")
 _MOST_KEPT_CELLS = 1 << 20
 
@@ -120,6 +123,8 @@ class PageReader:
                 raise MalformedInput(f"A later page from {page.where} is not valid JSON. It is {answer(response)}.")
             return self._parsed(page, self._options.records_path)
         path = self._path if self._path is not None else self._only_list(page, document, is_paged)
+        if (path or page.path) and (sign := sign_of_a_part(document)):
+            raise SourceUnavailable(f"{page.where} gave only part of its result, as its {shown(sign)} shows.")
         if path is None:
             self._parsed(page, None)
             if (found := document.at(page.path)) and len(found.items) != page.count:
@@ -156,9 +161,15 @@ class PageReader:
         every = dict(document.lists())
         lists = {path: node for path, node in every.items() if not set(path[:1] + path[-1:]) & set(_NOT_RECORDS)}
         filled = [path for path, node in lists.items() if not node.is_empty]
-        is_one_record = not filled and any(map(is_time_name, document.members))
-        if not filled and not is_one_record:
+        is_timed = any(map(is_time_name, document.members))
+        is_one_record = is_timed and not filled
+        if not filled and (not is_timed or complaints(document, ()) > 1):  # a reading may hold one such word
             self._require_no_complaint(page, document)
+        if not is_paged and (is_timed or not lists) and len(filled) < 2:
+            nulls = [(key,) for key, member in document.members.items() if member.is_null and holds_records((key,))]
+            for path in filled or lists or nulls:
+                if self._is_envelope(page, document, path, is_empty=not filled):
+                    return path
         misleads = any(not node.is_empty for path, node in every.items() if path not in lists)
         if not is_paged and (is_one_record or not misleads):
             page.path = next(iter(filled or lists), ())
@@ -178,6 +189,26 @@ class PageReader:
             )
         return ()
 
+    def _is_envelope(self, page: Page, document: Node, path: Steps, is_empty: bool) -> bool:
+        """For an answer that a file's reader would take for one record, though it may wrap those at `path`."""
+        own = own_values(document, path)
+        if is_empty and not own:
+            return True
+        if (node := document.at(path)) and node.is_null:
+            return False
+        signs = find_signs(document, path, page.response.headers, 0)
+        if signs.keys() & {"more", "pages"} or (not is_empty and "next" in signs):
+            return True
+        if not holds_records(path):
+            return False
+        has_numbers = any(type(member.scalar) in (int, Decimal) for member in own)
+        if has_numbers and is_empty:
+            raise AmbiguousInput(
+                f"{page.where} answers with one record, or with no records at {shown('.'.join(path))}. Set "
+                f"{self._setting} to that path, or to '.' for the whole answer."
+            )
+        return not has_numbers
+
     def _require_plain_emptiness(self, page: Page, document: Node, is_missing: bool) -> None:
         """A failure dressed as a 200 must not pass for the end of the rows."""
         self._require_no_complaint(page, document)
@@ -194,12 +225,7 @@ class PageReader:
             raise InvalidConfig(f"{error} If the server leaves out an empty list, set allow_missing_records.")
 
     def _require_no_complaint(self, page: Page, document: Node) -> None:
-        said = {key: member for key, member in document.members.items() if (key,) != page.path}
-        if (
-            any(not said[key].is_empty for key in ("error", "errors") if key in said)
-            or any(said[key].scalar is False for key in ("ok", "success") if key in said)
-            or ("status" in said and str(said["status"].scalar).lower() in ("error", "fail", "failed"))
-        ):
+        if complaints(document, page.path):
             advice = "" if page.path else f" If that is itself a record, set {self._setting} to '.'."
             raise RequestRejected(f"{page.where} gave no records, and answered {answer(page.response)}.{advice}")
 

@@ -8,7 +8,7 @@ from extractors.clients.api.endpoint import HEADER, Endpoint
 from extractors.clients.api.page import Page
 from extractors.clients.api.settings import Pagination
 from extractors.clients.api.signs import as_count, links
-from extractors.clients.http.messages import Request, linked_url
+from extractors.clients.http.messages import Request, next_url
 from extractors.errors import InvalidConfig, MalformedInput, shown
 
 _MISSPELLED = 0.85
@@ -130,7 +130,7 @@ class NextUrl(Paginator):
         link = self._link(page, is_first=position is None)
         if not isinstance(link, str | None):
             raise InvalidConfig(f"The next address from {page.where} is {shown(link)}. Check pagination.path.")
-        return linked_url(page.response.url, link) if link else None
+        return next_url(page.response.url, link) if link else None
 
     def _link(self, page: Page, is_first: bool) -> Any:
         return self._pointer(page, "next", is_first)

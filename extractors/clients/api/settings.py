@@ -1,5 +1,6 @@
 """The settings that `http`, `graphql` and `remote-file` share."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -9,12 +10,17 @@ from pydantic import Field, SecretStr, field_validator, model_validator
 from extractors.clients.http.settings import AuthSettings, Delay, HttpSettings
 from extractors.model import Model, Pairs, Shared
 from extractors.runtime.jobfile import parse_document
+from extractors.runtime.redaction import add_secret
 from extractors.runtime.settings import Count, CursorSettings, Document, ParamsSettings
 from extractors.runtime.spellings import respell
 
 TOKEN_DESCRIPTION = "Sent as a bearer token; or the key or password, if AUTH has the type api_key or basic."
 EPOCH_UNITS = {"epoch_seconds": 10**9, "epoch_milliseconds": 10**6, "epoch_microseconds": 10**3, "epoch_nanoseconds": 1}
 
+_KEY = re.compile(
+    r"(?i:(?:api|access|auth|private|client|app)[_-]?(?:key|token|secret)|secret|password|sig(?:nature)?)"
+)
+_KEY_IN_QUERY = re.compile(rf"([?&]{_KEY.pattern}=)([^&#{{]+)")
 _TYPES = {"page_number": "page", "link": "link_header", "token": "cursor", "last_record": "last_id"}
 _PAGINATION_SPELLINGS = {
     "strategy": "type",
@@ -134,6 +140,22 @@ class ServerSettings(ParamsSettings, HttpSettings):
         if not self.addresses:
             raise ValueError("URL is required")
         return self
+
+    @model_validator(mode="after")
+    def _keys_are_secrets(self) -> Self:
+        in_urls = [found[2] for url in self.addresses for found in _KEY_IN_QUERY.finditer(url)]
+        for key in (*in_urls, *(value for name, value in self.params.items() if _KEY.fullmatch(name))):
+            add_secret(str(key))
+        return self
+
+    @property
+    def keyless_addresses(self) -> list[str]:
+        return [_KEY_IN_QUERY.sub(r"\1", url) for url in self.addresses]
+
+    @property
+    def keyless_params(self) -> dict[str, Any]:
+        """A new key does not make it another job."""
+        return {name: value for name, value in self.params.items() if not _KEY.fullmatch(name)}
 
     @property
     def addresses(self) -> list[str]:

@@ -7,19 +7,28 @@ from typing import Any
 
 import httpx
 
-from extractors.clients.api.document import Node, Steps
+from extractors.clients.api.document import LINK_LISTS, Node, Steps
 from extractors.clients.api.endpoint import HEADER
 
 _NAMES = {
     "next": re.compile(
-        r"(odata)?next(page|records)?(url|uri|link|href|cursor|token|marker|key|offset|number)?|continuation(token)?"
+        r"(odata)?next(page|records)?(url|uri|link|href|cursor(mark)?|token|marker|key|offset|number)?"
+        r"|continuation(token)?|lastevaluatedkey"
         r"|(paging|pagination|cursors?)(next)?after|(links?|paging|pagination)next(href|url|link)"
     ),
     "more": re.compile(r"has(more|next)(pages?|results|items|records|data)?|more(results|available)?"),
-    "total": re.compile(r"total(count|results|items|records|rows|entries|elements|size)?|(odata)?count|wptotal"),
-    "pages": re.compile(r"(wp)?totalpages|numpages|lastpage"),
+    "total": re.compile(
+        r"total(count|results|items|records|rows|entries|elements|size|hits|value)?|(odata)?count|wptotal"
+        r"|numfound|nbhits|numbermatched"
+    ),
+    "pages": re.compile(r"(wp)?totalpages|(num|nb)pages|lastpage"),
+    "last": re.compile(r"last|islast(page)?"),
+    "cut": re.compile(r"(is)?truncated|exceededtransferlimit"),
+    "token": re.compile(r"offset|after|cursor|continue"),
 }
-_ABOUT_PAGING = re.compile(r"(response)?meta(data)?|pag(e|es|ing|ination|einfo)|links?|cursors?|info|next(page)?")
+ABOUT_PAGING = re.compile(
+    r"(response)?meta(data)?|pag(e|es|ing|ination|einfo)|links?|cursors?|(result)?info|next(page)?|total"
+)
 _CONTENT_RANGE = re.compile(r"(?!bytes)(?:\w+ )?\d+-\d+/(\d{1,18})")
 _LINK = re.compile(r'<([^>]*)>((?:"(?:[^"\\]|\\.)*"|[^,"])*)')
 _LINK_PARAMETER = re.compile(r';\s*([\w*-]+)\s*=\s*(?:"((?:[^"\\]|\\.)*)"|([^;\s]*))')
@@ -30,22 +39,37 @@ class Sign:
     path: str
     """As a setting would name it."""
     value: Any
+    is_negated: bool = False
+    """The answer holds the opposite of `value`."""
 
 
 def find_signs(document: Node | None, records: Steps, headers: httpx.Headers, count: int) -> dict[str, Sign]:
     """By kind: `next`, `more`, `total` and `pages`. Of several, the nearest to the records."""
     found: dict[str, Sign] = {}
     for path, names, value in [*_in_body(document, records), *_in_headers(headers)]:
-        kind = next((kind for kind, pattern in _NAMES.items() if any(map(pattern.fullmatch, names))), None)
+        kind = kind_of(names)
         if kind == "more":
             value = as_flag(value)
         elif kind in ("total", "pages"):
             value = as_count(value)
+        elif kind == "last":
+            value = not value if isinstance(value, bool) else None
+        elif kind == "cut":
+            value = value is True or None
+        elif kind == "token":  # a number or a date there only repeats the request
+            value = value if isinstance(value, str) and value[:1].isalpha() else None
         if kind == "total" and names[0] == "count" and value is not None and value <= count:
             continue  # it counts this page's rows
         if kind == "next" or (kind and value is not None):
-            found.setdefault(kind, Sign(path, value))
+            found.setdefault(kind, Sign(path, value, is_negated=kind == "last"))
+    for vaguer, kind in (("last", "more"), ("cut", "more"), ("token", "next")):
+        if sign := found.pop(vaguer, None):
+            found.setdefault(kind, sign)
     return found
+
+
+def kind_of(names: list[str]) -> str | None:
+    return next((kind for kind, pattern in _NAMES.items() if any(map(pattern.fullmatch, names))), None)
 
 
 def links(headers: httpx.Headers) -> dict[str, str]:
@@ -76,12 +100,17 @@ def _leaves(node: Node, path: Steps, skipped: str | None = None) -> Iterator[tup
     """Each value's path, its name alone and with its parents', and the value."""
     for key, member in node.members.items():
         inner = (*path, key)
-        if key == skipped or member.is_list:
+        if key == skipped:
             continue
-        if not member.is_object:
-            yield ".".join(inner), [_folded("".join(inner[-count:])) for count in (1, 2, 3)], member.scalar
-        elif _ABOUT_PAGING.fullmatch(_folded(key)) and len(inner) < 24:
+        if member.is_list:
+            if key in LINK_LISTS and (link := member.at("next")):
+                yield from _leaves(link, (*inner, "next"))
+        elif not member.is_object:
+            yield ".".join(inner), [folded("".join(inner[-count:])) for count in (1, 2, 3)], member.scalar
+        elif ABOUT_PAGING.fullmatch(folded(key)) and len(inner) < 24:
             yield from _leaves(member, inner)
+        elif kind_of([folded(key)]) == "next" and not member.is_empty:
+            yield ".".join(inner), [folded(key)], member.value
 
 
 def _in_headers(headers: httpx.Headers) -> Iterator[tuple[str, list[str], Any]]:
@@ -89,8 +118,8 @@ def _in_headers(headers: httpx.Headers) -> Iterator[tuple[str, list[str], Any]]:
         if name == "content-range" and (span := _CONTENT_RANGE.fullmatch(value)):
             yield HEADER + name, ["total"], span[1]
         else:
-            yield HEADER + name, [_folded(name.removeprefix("x-").removeprefix("pagination-"))], value
+            yield HEADER + name, [folded(name.removeprefix("x-").removeprefix("pagination-"))], value
 
 
-def _folded(name: str) -> str:
+def folded(name: str) -> str:
     return re.sub(r"[^a-z]", "", name.lower())

@@ -2,6 +2,8 @@
 
 from enum import Enum, auto
 
+import httpx
+
 from extractors.clients.api.page import Page
 from extractors.clients.api.paginators import Paginator
 from extractors.clients.api.signs import Sign, as_count, as_flag, links
@@ -68,8 +70,8 @@ class Tally:
             return _paging_needed(page, sign)
         return MalformedInput(
             f"The pages of {page.where} end after {self.rows:,} rows, though its {shown(sign.path)} is "
-            f"{as_text(sign.value)}. Check PAGINATION, or ask for fewer rows if the server caps its results. If that "
-            f"field means something else, set pagination.{setting} to {IGNORED}."
+            f"{as_text(not sign.value if sign.is_negated else sign.value)}. Check PAGINATION, or ask for fewer rows if "
+            f"the server caps its results. If that field means something else, set pagination.{setting} to {IGNORED}."
         )
 
     def _outlook(self, page: Page) -> Outlook:
@@ -80,6 +82,8 @@ class Tally:
                 return Outlook.END
         if self._more:
             return Outlook.MORE if self._more.value else Outlook.END
+        if total and (relation := page.find(f"{total.path.removesuffix('value')}relation") if page.document else None):
+            total = None if relation.value == "gte" else total  # a search engine stops counting at some number
         if total and (self.rows >= total.value if settings.total_path else self.rows == total.value):
             # An unnamed total might count only its own page, or only the rows that are left.
             is_sure = settings.total_path or (self.pages > 1 and self._totals[0] == self._totals[1])
@@ -90,6 +94,8 @@ class Tally:
         if pages and self._from_the_top and settings.type == "page":
             return Outlook.MORE
         relations = links(page.response.headers)
+        if not page.count and settings.type == "page" and _has_later_pages(relations, settings.param or "page"):
+            return Outlook.MORE
         if ("next" in page.signs and not page.signs["next"].value) or (relations and "next" not in relations):
             return Outlook.LIKELY_END
         return Outlook.SHORT if page.count < self._full_count else Outlook.UNKNOWN
@@ -103,6 +109,14 @@ class Tally:
         if value is None and self.pages == 1 and page.count:
             raise page.missing(f"pagination.{setting}", path)
         return None if value is None else Sign(path, value)
+
+
+def _has_later_pages(relations: dict[str, str], param: str) -> bool:
+    """Whether the next page is not past the last. Some servers link to a next page for ever."""
+    following, last = (
+        as_count(httpx.QueryParams(relations.get(name, "").partition("?")[2]).get(param)) for name in ("next", "last")
+    )
+    return following is not None and last is not None and following <= last
 
 
 def _paging_needed(page: Page, sign: Sign) -> InvalidConfig:

@@ -1,5 +1,6 @@
 """Telling the server which rows are wanted, and sharing a window between shards."""
 
+import math
 import re
 from datetime import UTC, datetime, timedelta
 from decimal import Context, Decimal
@@ -10,6 +11,7 @@ from extractors.clients.api.settings import EPOCH_UNITS, ApiSettings
 from extractors.errors import InvalidConfig
 from extractors.runtime.run import Run
 from extractors.table.datetimes import SECOND, format_instant, parse_instant
+from extractors.table.epochs import PLAUSIBLE
 from extractors.table.zones import instant_of
 
 _DAY = 86_400 * SECOND
@@ -71,11 +73,15 @@ def _step_back(bound: str) -> str:
 def _spelled(bound: str, settings: ApiSettings, upward: bool) -> Any:
     """A coarser format widens the window, and never narrows it."""
     form = settings.window_format
-    if _NUMBER.fullmatch(bound):
-        return Decimal(bound)
-    if form is None:
-        return bound
-    instant = instant_of(bound, settings.timezone, "A bound that window_format respells")
+    if not _NUMBER.fullmatch(bound):
+        if form is None:
+            return bound
+        instant = instant_of(bound, settings.timezone, "A bound that window_format respells")
+    else:
+        scaled = (math.floor(_EXACT.multiply(Decimal(bound), scale)) for scale in EPOCH_UNITS.values())
+        instant = next((time for time in scaled if time in PLAUSIBLE), 0)
+        if form is None or not instant:
+            return Decimal(bound)
     if form in EPOCH_UNITS:
         return -(-instant // EPOCH_UNITS[form]) if upward else instant // EPOCH_UNITS[form]
     if form == "iso_8601":

@@ -46,6 +46,11 @@ class File:
     is_named: bool = False
     """The job names this very file, so it is data whatever it looks like."""
 
+    @property
+    def describes_others(self) -> bool:
+        """As a DBC file does CAN logs, so every share and every round needs it."""
+        return self.name.lower().endswith(".dbc")
+
 
 def free_names(path: str) -> Iterator[str]:
     """`a/run.csv.gz`, `a/run_2.csv.gz` and so on."""

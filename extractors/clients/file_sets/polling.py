@@ -5,6 +5,7 @@ from functools import partial
 
 from extractors.clients.file_sets.files import File, SetSettings
 from extractors.clients.file_sets.reader import SetReader
+from extractors.clients.file_sets.resuming import Resumer
 from extractors.limits import MIB
 from extractors.runtime.run import Run
 from extractors.runtime.source import Checkpoint
@@ -24,28 +25,36 @@ def poll(
     if delivered:
         run.counts["unchanged files"] += len(delivered)
         yield Checkpoint(partial(archive, delivered))  # a crash may have come between recording and moving them
-    for group in _rounds([file for file in files if file.key not in versions], reader, settings.max_records, run):
-        yield from reader.tables(group)
+    new = sorted((file for file in files if file.key not in versions), key=lambda file: not file.describes_others)
+    resumer = Resumer(run, moves_files=True)  # or it has state
+    for group, may_be_cut in _rounds(new, reader, resumer, settings.max_records, run):
+        if may_be_cut and resumer.stops_before(group[0]):
+            return
+        yield from resumer.rest(group[0], reader.tables(group)) if may_be_cut else reader.tables(group)
         # A table that MAX_RECORDS cuts ends the run, so this is reached only when every row has been written.
         read = [file for file in group if file.key not in reader.left_out.keys]
         versions.update((file.key, file.version) for file in read)
         yield Checkpoint(partial(archive, read))
 
 
-def _rounds(files: Sequence[File], reader: SetReader, max_records: int | None, run: Run) -> Iterator[list[File]]:
-    """The file in which `MAX_RECORDS` is reached has a round of its own, so that those before it count as done."""
+def _rounds(
+    files: Sequence[File], reader: SetReader, resumer: Resumer, max_records: int | None, run: Run
+) -> Iterator[tuple[list[File], bool]]:
+    """A file that `MAX_RECORDS` cuts, or cut before, has a round of its own, which is marked."""
     group: list[File] = []
     size = rows = 0
     for file in files:
-        own_rows = reader.rows_in(file, max_records - run.rows) if max_records else 0
-        passes_limit = max_records is not None and run.rows + rows + own_rows > max_records
-        if group and (passes_limit or len(group) >= ROUND_FILES or size + file.size > ROUND_BYTES):
-            yield group
+        is_alone, own_rows = resumer.is_begun(file), 0
+        if max_records and not is_alone:
+            own_rows = reader.rows_in(file, max_records - run.rows)
+            is_alone = run.rows + rows + own_rows > max_records
+        if group and (is_alone or len(group) >= ROUND_FILES or size + file.size > ROUND_BYTES):
+            yield group, False
             group, size, rows = [], 0, 0
-        group.append(file)
-        size, rows = size + file.size, rows + own_rows
-        if passes_limit:
-            yield group
-            group, size, rows = [], 0, 0
+        if is_alone:
+            yield [file], True
+        else:
+            group.append(file)
+            size, rows = size + file.size, rows + own_rows
     if group:
-        yield group
+        yield group, False

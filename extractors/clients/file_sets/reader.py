@@ -56,8 +56,9 @@ class SetReader:
 
     def rows_in(self, file: File, most: int) -> int:
         """Stops counting once past `most`."""
-        rows = 0
-        with closing(self.tables([file])) as tables:
+        rows, bystander = 0, SetReader(self._settings, Run(self._run.environment, self._run.inputs))
+        bystander.left_out.databases = self.left_out.databases  # the run itself must count nothing twice
+        with closing(bystander.tables([file])) as tables:
             for chunk in (chunk for table in tables for chunk in _chunks_of(table)):
                 if (rows := rows + to_batch(chunk).rows) > most:
                     break

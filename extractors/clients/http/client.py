@@ -121,6 +121,8 @@ class Client:
         if response.status_code == 401 and auth and auth.expire(response.request.headers):
             response.close()
             response = self._follow(request, self._homes, timeout)
+        if response.status_code == 202 and request.method == "GET":
+            raise TryAgain(f"it answered {answer(self._refusal(response))}", retry_after(response.headers))
         if response.is_success:
             return response
         refusal = self._refusal(response)

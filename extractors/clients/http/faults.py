@@ -21,6 +21,8 @@ from extractors.runtime.redaction import MASK, scrub
 
 _EXCERPT_CHARACTERS = 300
 _LEAST_SIGNATURE_CHARACTERS = 12
+_SECONDS = re.compile(r"[0-9]+(?:\.[0-9]+)?")
+_QUOTA_HEADERS = ("ratelimit-", "x-ratelimit-", "x-rate-limit-")
 _CERTIFICATE_REFUSED = re.compile(r"ALERT_(?:\w*CERTIFICATE\w*|UNKNOWN_CA|ACCESS_DENIED|HANDSHAKE_FAILURE)")
 
 
@@ -77,11 +79,16 @@ def transport_fault(error: httpx.TransportError, url: httpx.URL) -> Exception:
 
 
 def retry_after(headers: httpx.Headers) -> float | None:
-    """In seconds. A date counts from the server's own clock, which may differ from ours."""
+    """In seconds, also where only a used-up quota shows it. A date counts from the server's own clock."""
     text = headers.get("retry-after", "").strip()
-    if re.fullmatch(r"[0-9]+(?:\.[0-9]+)?", text):
+    if _SECONDS.fullmatch(text):
         return float(text)
     until = http_date(text)
+    for prefix in _QUOTA_HEADERS if until is None else ():
+        if headers.get(f"{prefix}remaining") == "0" and _SECONDS.fullmatch(reset := headers.get(f"{prefix}reset", "")):
+            if (until := float(reset)) < 1e9:  # seconds from now, and not from the epoch
+                return until
+            until = until / 1000 if until >= 1e12 else until
     return None if until is None else max(until - (http_date(headers.get("date", "")) or time.time()), 0)
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
@@ -82,6 +83,14 @@ def linked_url(base: httpx.URL, link: str) -> httpx.URL:
     if (base.scheme, target.scheme) == ("https", "http"):
         raise AccessDenied(f"{shown_url(base)} points on to {shown_url(target)}, which has no TLS.")
     return target
+
+
+def next_url(base: httpx.URL, link: str) -> httpx.URL:
+    """A server behind a proxy that ends TLS often gives its own address as http."""
+    with suppress(httpx.InvalidURL, ValueError):
+        if (target := base.join(link)).netloc == base.netloc and (base.scheme, target.scheme) == ("https", "http"):
+            return target.copy_with(scheme="https")
+    return linked_url(base, link)
 
 
 def shown_url(url: str | httpx.URL) -> str:

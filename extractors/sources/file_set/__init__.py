@@ -62,7 +62,7 @@ def read(settings: FileSetSettings, run: Run) -> Iterator[Table | Checkpoint]:
 
 def _is_ours(file: File, disk: local.Disk, run: Run) -> bool:
     """A folder may be mounted elsewhere on each machine. Other shares' URLs were never fetched."""
-    if run.shard.count == 1 or not (file.origin is disk or isinstance(file.origin, Bucket)):
+    if run.shard.count == 1 or file.describes_others or not (file.origin is disk or isinstance(file.origin, Bucket)):
         return True
     return run.shard.owns(file.name if file.origin is disk else file.key)
 

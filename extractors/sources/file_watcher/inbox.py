@@ -2,6 +2,8 @@
 
 import time
 from collections.abc import Generator
+from contextlib import suppress
+from pathlib import Path
 
 from extractors.clients.file_sets.files import File
 from extractors.clients.file_sets.local import Disk, Search
@@ -34,11 +36,23 @@ class Inbox:
         self.passed_over: dict[str, str] = values.setdefault("passed over", {})
         """Files that were there at the start, were bad, or are not data. They stay put, and are read if they change."""
         self._waiting: dict[str, tuple[File, float]] = {}
+        self._databases: list[File] = []
+        self._database_names: list[str] = []
         self._last_scan, self._scan_seconds, self._is_stale = 0.0, 0.0, True
 
     def files(self) -> list[File]:
-        found = self._search.files()
-        return [file for file in found if not file.name.endswith(self._unfinished) and self._run.shard.owns(file.name)]
+        found = (file for file in self._search.files() if not file.name.endswith(self._unfinished))
+        return [file for file in found if file.describes_others or self._run.shard.owns(file.name)]
+
+    def update_databases(self, databases: dict[str, bytes]) -> None:
+        """To the DBC files that lie in the folder and have settled, whichever run first saw them."""
+        for name in self._database_names:  # those that came in archives stay
+            databases.pop(name, None)
+        self._database_names = [file.name for file in self._databases]
+        for file in self._databases:
+            if file.key not in self._waiting or self._has_settled(self._waiting[file.key][1]):
+                with suppress(OSError):
+                    databases[file.name] = Path(file.key).read_bytes()
 
     @property
     def is_settling(self) -> bool:
@@ -52,6 +66,10 @@ class Inbox:
         is_due = self.is_settling or start - self._last_scan >= _RESCAN_SECONDS
         if not is_due or start - self._last_scan < self._scan_seconds * _REST_FACTOR:
             return
+        self.scan()
+
+    def scan(self) -> None:
+        start = time.monotonic()
         present, waiting = {file.key: file for file in self.files()}, {}
         now = time.monotonic()
         for known in (self.delivered, self.passed_over):
@@ -61,6 +79,7 @@ class Inbox:
             if file.version not in (self.delivered.get(key), self.passed_over.get(key)):
                 earlier = self._waiting.get(key)
                 waiting[key] = earlier if earlier and earlier[0].version == file.version else (file, now)
+        self._databases = [file for file in present.values() if file.describes_others]
         self._waiting, self._is_stale = waiting, False
         self._last_scan, self._scan_seconds = start, now - start
 

@@ -8,6 +8,7 @@ from functools import partial
 from extractors.clients.file_sets import local
 from extractors.clients.file_sets.files import File
 from extractors.clients.file_sets.reader import SetReader
+from extractors.clients.file_sets.resuming import Resumer
 from extractors.limits import MIB
 from extractors.runtime.redaction import scrub
 from extractors.runtime.run import Run
@@ -27,6 +28,7 @@ class Watch:
         self._settings, self._run = settings, run
         self._inbox, self._stopper = Inbox(settings, run), Stopper(settings, run)
         self._reader = SetReader(settings, run, writes_parts=True)
+        self._resumer = Resumer(run, moves_files=settings.move_after_process is not None)
         self._doubts_settings = False
 
     def items(self) -> Iterator[Table | Checkpoint]:
@@ -50,8 +52,11 @@ class Watch:
                     if is_full:
                         stopper.received()
                     has_changed, due = False, None
-                elif stopper.reason():
-                    return
+                elif reason := stopper.reason():
+                    if reason == "IDLE_SECONDS":  # a file may have come without an event
+                        inbox.scan()
+                    if reason != "IDLE_SECONDS" or not inbox.is_settling:
+                        return
                 else:
                     has_changed = next(changes)
 
@@ -68,14 +73,15 @@ class Watch:
 
     def _deliver(self, part: Sequence[File]) -> Iterator[Table | Checkpoint]:
         inbox, stopper = self._inbox, self._stopper
+        inbox.update_databases(self._reader.left_out.databases)
         for file in part:
             inbox.take(file)
         with scratch_folder() as folder:
             trial = Trial(self._settings, self._run, folder, self._reader.left_out.databases)
             copies = trial.copies(part)
-            if len(copies) < len(part):
-                inbox.look_again()
             whole, cut = self._within_limit(trial.good(copies), trial.rows)
+            if cut or len(copies) < len(part):
+                inbox.look_again()
             rows_before = self._run.rows
             yield from as_parts(self._reader.tables(whole), self._settings)
             if trial.bad:
@@ -91,17 +97,22 @@ class Watch:
             inbox.passed_over.update((file.key, file.version) for file in (*trial.bad, *skipped))
             left_out.clear()
             yield Checkpoint(partial(self._move, read, trial.bad))
-            if cut:
-                yield from self._reader.tables([cut])  # the limit ends the run within these
+            if cut and self._resumer.stops_before(cut):
+                stopper.records = self._settings.max_records or 0
+            elif cut:
+                yield from self._resumer.rest(cut, self._reader.tables([cut]))  # the limit may end the run within these
+                inbox.delivered[cut.key] = cut.version
+                yield Checkpoint(partial(self._move, [cut], {}))
+                stopper.batches += 1
             stopper.records += self._run.rows - rows_before
             stopper.batches += len(read)
 
     def _within_limit(self, files: list[File], rows: Mapping[File, int]) -> tuple[list[File], File | None]:
-        """The files that fit within `MAX_RECORDS`, and the one that does not."""
-        if (left := self._stopper.records_left) is not None:
-            for index, file in enumerate(files):
-                if (left := left - rows[file]) < 0:
-                    return files[:index], file
+        """The files that fit within `MAX_RECORDS`, and the first that does not, or that an earlier run began."""
+        left = self._stopper.records_left
+        for index, file in enumerate(files):
+            if self._resumer.is_begun(file) or (left is not None and (left := left - rows[file]) < 0):
+                return files[:index], file
         return files, None
 
     def _move(self, read: Sequence[File], bad: Mapping[File, str]) -> None:
