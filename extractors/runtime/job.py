@@ -155,6 +155,7 @@ class Job(Generic[S]):
         """A misspelled name would otherwise drop a column, or leave rows untagged, without a word."""
         settings, found = self.settings, self.summary.source_names | self.summary.columns | self.run.unread_columns
         selection = Selection(settings.select_columns)
+        found |= {new for old, new in selection.renamed.items() if old in found}
         named = {
             "SELECT_COLUMNS": selection.patterns(),
             "COLUMN_TYPES": list(settings.column_types),

@@ -136,3 +136,8 @@ def test_a_misspelled_selection_acknowledges_nothing(tmp_path):
         "timestamp",
         "stand",
     ]
+
+
+def test_units_may_name_a_column_by_its_new_name(tmp_path):
+    result = run_chunks([row(1)], tmp_path, select_columns="thrust=F", units="F=kN", channel_prefix="e1.")
+    assert result.manifest[0]["units"] == {"e1.F": "kN"}
