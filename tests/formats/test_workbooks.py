@@ -1,6 +1,7 @@
 import gzip
 import pickle
 import re
+import struct
 from datetime import date, datetime, time, timedelta
 
 import fastexcel
@@ -350,3 +351,29 @@ def test_a_grid_of_python_values_follows_the_same_rules():
         "v": ["2", None],
         "ok": ["true", None],
     }
+
+
+@pytest.mark.parametrize("header_row", [None, 2])
+@pytest.mark.parametrize("names", [("P", "T"), ("Pressure", "Speed")])
+def test_a_group_merged_over_its_columns_is_part_of_their_names(names, header_row, tmp_path):
+    rows = [["Bench"], ["Time", "Pump A", None, "Pump B", None, "Note"], [None, *names, *names]]
+    content = by_openpyxl([*rows, [START, 1, 2, 3, 4, "x"]], lambda sheet: sheet.merge_cells("B2:C2"))
+    grouped = [f"Pump {pump}.{name}" for pump in "AB" for name in names]
+    expected = {"timestamp": [T0], **{name: [n] for n, name in enumerate(grouped, 1)}, "Note": ["x"]}
+    assert extract(tmp_path, "a.xlsx", content, header_row=header_row).columns == expected
+
+
+def test_an_xls_whose_sectors_form_a_loop_is_refused(tmp_path):
+    def sector(*numbers):
+        return struct.pack(f"<{len(numbers)}i", *numbers).ljust(512, b"\xff")
+
+    def entry(name, kind, child, first, size):
+        label = f"{name}\0".encode("utf-16-le")
+        return struct.pack("<64sHBBiii36xii4x", label, len(label), kind, 1, -1, -1, child, first, size)
+
+    header = b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1" + bytes(16)
+    header += struct.pack("<5H10x9i", 62, 3, 0xFFFE, 9, 6, 1, 1, 0, 4096, 2, 1, -2, 0, 0)
+    directory = entry("Root Entry", 5, 1, 3, 512) + entry("Workbook", 2, -1, 0, 128)
+    content = header.ljust(512, b"\xff") + sector(-3, -2, -2, -2) + directory.ljust(512, b"\0") + sector(1, 0)
+    with pytest.raises(MalformedInput, match="loop"):
+        extract(tmp_path, "a.xls", content + bytes(512))

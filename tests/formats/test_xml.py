@@ -214,3 +214,21 @@ def test_reading_other_formats_imports_none_of_these_readers():
     code = "import sys, extractors.formats.files; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert not loaded & {"lxml", "xlrd", "openpyxl", *(f"extractors.formats.{n}" for n in ("workbook", "xml", "yaml"))}
+
+
+def test_a_value_that_comes_again_between_records_holds_for_those_after_it(read):
+    group = "<time>{}</time><mode>{}</mode>" + '<v a="1"/>' * 40
+    found = read(f"<log><run>{group.format(1715673600, 'A')}{group.format(1715673601, 'B')}</run></log>")
+    assert (found["timestamp"], found["run.mode"]) == ([T0] * 40 + [T0 + SECOND] * 40, ["A"] * 40 + ["B"] * 40)
+
+
+def test_one_record_of_another_kind_is_not_left_out(read):
+    log = "".join(records(40))
+    with pytest.raises(AmbiguousInput, match="log/error"):
+        read(f'<log>{log}<error {B} text="boom"/>{log}</log>')
+    assert len(read(f'<log><start {A} by="me"/>{log}<end {B}/></log>')["v"]) == 40
+
+
+def test_nil_is_null_under_any_prefix(read):
+    xml = f'<r xmlns:i="http://www.w3.org/2001/XMLSchema-instance"><s {A}><v i:nil="true"/></s><s {B}><v>1</v></s></r>'
+    assert read(xml) == {"timestamp": TWO, "v": [None, 1]}

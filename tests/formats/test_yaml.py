@@ -100,3 +100,8 @@ def test_a_stray_item_can_be_set_aside(read):
 def test_no_records(read, text):
     with pytest.raises(NoData):
         read(text)
+
+
+def test_an_empty_list_does_not_hide_rows_that_are_lists(read):
+    found = read("errors: []\nsamples:\n- [2024-05-14T08:00:00Z, [True]]\n- [2024-05-14T08:00:01Z, [NO]]\n")
+    assert found == {"timestamp": TWO, "column_2": ["[true]", '["NO"]']}

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from extractors.table.arrays import Ints, Mask
 from extractors.table.batch import Batch, Chunk, Column, Reject
 from extractors.table.names import unique_names
 from extractors.table.text import as_text
+from extractors.table.time_choice import is_time_name
 
 _SAMPLED_ROWS = 500
 _SAMPLED_CELLS = 20_000
@@ -121,10 +123,13 @@ def _find_layout(sheet: Sheet, head: Cells, header_row: int | None) -> tuple[_La
             grid[row] = [""] * len(columns)
         if column in index_of:
             grid[row][index_of[column]] = text
+    past_the_end = max(grid) + 1
+    if header_row != 0:
+        _join_grouped_header(grid)
     found = find_heading(
         [Row(cells) for cells in grid.values()], sheet.name, 0 if header_row else None, header_row == 0
     )
-    row_numbers = [*grid, max(grid) + 1]
+    row_numbers = [*grid, past_the_end]
     first_data = row_numbers[found.first_data]
     top = first_data if found.header is None else row_numbers[found.header]
     in_heading = head.filter((head.rows >= top) & (head.rows < first_data) & (head.kinds == UNSAVED))
@@ -135,6 +140,29 @@ def _find_layout(sheet: Sheet, head: Cells, header_row: int | None) -> tuple[_La
     units = {name: found.units[old] for name, old in zip(names, found.names, strict=False) if old in found.units}
     layout = _Layout(sheet, replace(found, names=names, units=units), columns)
     return layout, first_data, len(_distinct(head.rows[head.rows < top]))
+
+
+def _join_grouped_header(grid: dict[int, list[str]]) -> None:
+    """`Pump A` merged over `P` and `T`, beside a `Time` merged down both rows, names `Pump A.P` and `Pump A.T`."""
+    for number, upper in grid.items():
+        if Row(upper).is_record:
+            return
+        lower = grid.get(number + 1)
+        if not lower or Row(upper).values or Row(lower).values:
+            continue
+        pairs = list(zip(upper, lower, strict=True))
+        groups: Iterator[str] = accumulate(upper, lambda before, label: label or before)
+        names = [
+            f"{group}.{low}" if group and low else up or low for group, (up, low) in zip(groups, pairs, strict=True)
+        ]
+        if (
+            any(is_time_name(up) and not low for up, low in pairs)
+            and any(left and low and not up for left, (up, low) in zip(lower, pairs[1:], strict=False))
+            and len(set(names)) == len(names)
+        ):
+            grid[number] = names
+            del grid[number + 1]
+            return
 
 
 def _batch(cells: Cells, layout: _Layout) -> Batch:

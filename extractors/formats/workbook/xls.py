@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import IO
 
 import xlrd
+from xlrd.compdoc import CompDoc
 
 from extractors import limits
 from extractors.errors import LimitExceeded, MalformedInput
@@ -38,6 +39,7 @@ class Xls:
         if _ENCRYPTED_XLSX + b"\0\0" in data:
             raise encrypted(name)
         with self._reading():
+            _require_no_loop(data)
             self._book = book = xlrd.open_workbook(
                 file_contents=data, logfile=io.StringIO(), formatting_info=True, on_demand=True, ragged_rows=True
             )
@@ -79,3 +81,16 @@ class Xls:
             if "encrypted" in str(error):
                 raise encrypted(self._name) from None
             raise MalformedInput(f"{self._name} is damaged, cut or not a workbook: {error!r}.") from error
+
+
+def _require_no_loop(data: bytes) -> None:
+    """xlrd would follow a damaged chain of short sectors for ever, and fill the memory."""
+    document = CompDoc(data, io.StringIO())
+    for entry in document.dirlist:
+        if entry.name.lower() in ("workbook", "book") and entry.tot_size < document.min_size_std_stream:
+            sector, seen = entry.first_SID, set()
+            while sector >= 0:
+                if sector in seen:
+                    raise ValueError("its sectors form a loop")
+                seen.add(sector)
+                sector = document.SSAT[sector]

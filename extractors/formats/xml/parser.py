@@ -18,7 +18,7 @@ SPACE = " \t\r\n"
 # More than this around the records is no description of them. It is counted as left out.
 _MOST_CARRIED = 100
 _MOST_TEXT_PIECES = 3
-_NOT_DATA = re.compile(r"xmlns(?::|$)|xsi:(?:nil|schemaLocation|noNamespaceSchemaLocation)$|xml:space$")
+_NOT_DATA = re.compile(r"xmlns(?::|$)|[^:]+:(?:nil|schemaLocation|noNamespaceSchemaLocation)$|xml:space$")
 # Unless a document stands alone, expat drops entities that it does not know, in case an outer DTD declares them.
 _DECLARATION = b'<?xml version="1.0" standalone="yes"?>'
 
@@ -43,8 +43,10 @@ class Enclosing:
     children: set[str] = field(default_factory=set)
     """Those that have ended and looked like records."""
     holds_records: bool = False
-    carried: int = 0
-    """How many of its fields the rows carry."""
+    carried: set[str] = field(default_factory=set)
+    """Those of its fields that rows have carried."""
+    sent_up: dict[str, list[str]] = field(default_factory=dict)
+    """The fields that each of its children gave it."""
 
 
 class Parser:
@@ -60,6 +62,7 @@ class Parser:
         self.left_out = 0
         self._entity_sizes: dict[str, int] = {}
         self._names: dict[str, str] = {}
+        self._record_fields: Fields = {}
         self.restart(b"")
 
     def restart(self, doctype: bytes) -> None:
@@ -96,7 +99,7 @@ class Parser:
         if self._around is None:
             self._around = {}, {}
             for depth, element in enumerate(self.enclosing):
-                element.holds_records, element.carried = True, len(element.fields)
+                element.holds_records, element.carried = True, set(element.fields)
                 for name, value in element.fields.items():
                     _put(self._around[depth > 0], f"{element.path[-1]}.{name}", value)
         return self._around
@@ -132,20 +135,29 @@ class Parser:
         name, text = element.path[-1], "".join(element.text).strip(SPACE)
         parent, self._around = self.enclosing[-1] if self.enclosing else None, None
         if parent is None or element.holds_records or len(element.text) == _MOST_TEXT_PIECES:
-            self.left_out += len(element.fields) - element.carried + bool(text)
+            self.left_out += len(element.fields.keys() - element.carried) + bool(text)
             return
         if self._choice.guessed and element.fields:
             self._check_for_rival(element, parent)
         values = {f"{name}.{key}": value for key, value in element.fields.items()} | ({name: text} if text else {})
-        # Only what an element has once can describe the records beside it.
+        # A child that comes again, such as a mode or a time, holds for the records after it.
+        for key in parent.sent_up.pop(name, ()):
+            del parent.fields[key]
+            self.left_out += key not in parent.carried
+            parent.carried.discard(key)
         if len(parent.fields) >= _MOST_CARRIED or not values.keys().isdisjoint(parent.fields):
             self.left_out += len(values)
-        else:
+        elif values:
             parent.fields.update(values)
+            parent.sent_up[name] = list(values)
 
     def _check_for_rival(self, element: Enclosing, parent: Enclosing) -> None:
-        if not self._choice.timed or any(is_timely(*item) for item in element.fields.items() if "." not in item[0]):
-            if element.path[-1] in parent.children or element.path[-1] == self._choice.steps[-1]:
+        times = {name for name, value in element.fields.items() if "." not in name and is_timely(name, value)}
+        if not self._choice.timed or times:
+            # Among the records, and timed as they are, even one element is a record of another kind.
+            is_among = parent.holds_records and parent.path == self._choice.steps[:-1]
+            is_alike = is_among and len(element.fields) > 1 and not times.isdisjoint(self._record_fields)
+            if is_alike or element.path[-1] in parent.children or element.path[-1] == self._choice.steps[-1]:
                 raise several_kinds(self._name, [self._choice.steps, element.path])
             if len(parent.children) < limits.COLUMNS:
                 parent.children.add(element.path[-1])
@@ -153,6 +165,7 @@ class Parser:
     def _start_record(self, tag: str, attributes: dict[str, str]) -> None:
         """The handlers are closures over local variables, because they run for every element of the file."""
         fields: Fields = {}
+        self._record_fields = fields
         self.record = record = Record(fields, self.around_record(), self.offset)
         self.record_tag, names, parser = tag, self._names, self._expat
         self._put_attributes(fields, "", attributes)

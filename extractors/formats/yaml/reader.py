@@ -57,6 +57,7 @@ def _records(document: Any, path: str | None, name: str, alone: bool) -> Any:
     lists = {key: items for key, items in every_list.items() if items and isinstance(items[0], dict)}
     if not any(_is_timed(items[0]) for items in lists.values()) and (_is_timed(document) or not alone):
         return document
+    lists = lists or {key: items for key, items in every_list.items() if items and isinstance(items[0], list)}
     if len(lists) > 1:
         raise AmbiguousInput(
             f"{name} has several lists of records: {listed(lists)}. Set RECORDS_PATH to one of them, or to '.' to "
@@ -141,6 +142,7 @@ def _json(value: Any) -> str:
         return "{" + ",".join(f"{_json(Quoted(key))}:{_json(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list):
         return "[" + ",".join(map(_json, value)) + "]"
+    value = _BOOLEANS.get(value, value) if type(value) is str else value
     return value if type(value) is str and _BARE_IN_JSON.fullmatch(value) else json.dumps(value, ensure_ascii=False)
 
 
