@@ -18,7 +18,7 @@ from extractors.runtime.environment import CommandVariables
 from extractors.runtime.settings import StopSettings, WindowSettings
 from extractors.scratch import scratch_folder
 
-_PARTITION_VALUE = re.compile(r"(?<!\$)\$\{(DAY|START|END)\}")
+_PARTITION_VALUE = re.compile(r"(?<!\$)\$\{(DAY|NEXT_DAY|START|END)\}")
 
 
 class Credentials(dg.ConfigurableResource):  # type: ignore[type-arg]
@@ -33,29 +33,36 @@ def daily_asset(
     *,
     start_date: str,
     output_dir: str | os.PathLike[str],
-    timezone: str = "UTC",
+    timezone: str | None = None,
+    snapshot: bool = False,
     **options: Any,
 ) -> dg.AssetsDefinition:
     """An asset whose partition for a day is that day's rows, in `output_dir/name/DAY`. `options` go to `dagster.asset`.
 
-    It needs `Credentials` under the resource key `credentials`.
+    It needs `Credentials` under the resource key `credentials`. With no `timezone`, a day is the source's own. A
+    `snapshot` keeps whatever the source holds when the day is run.
     """
     source_id, settings = resolve(job)
     loaded = load(source_id)
     model = loaded.source.settings
-    if not _PARTITION_VALUE.search(json.dumps(settings, default=str)):
+    if not snapshot and not _PARTITION_VALUE.search(_as_json(settings)):
         if issubclass(model, WindowSettings):
-            settings |= {"start": "${START}", "end": "${END}"}
+            # A bare date is read in the source's zone. Midnight in another zone would pick an account's next day.
+            bounds = ("${START}", "${END}") if timezone else ("${DAY}", "${NEXT_DAY}")
+            settings |= dict(zip(("start", "end"), bounds, strict=True))
         elif not issubclass(model, StopSettings):
-            raise InvalidConfig(f"Every day of {name} would get the same rows. Put ${{DAY}} in its path or query.")
+            raise InvalidConfig(
+                f"Every day of {name} would get the same rows. Put ${{DAY}} in its path or query, or set snapshot."
+            )
     if not issubclass(model, StopSettings):
         settings.pop("state_url", None)  # Dagster keeps track of the days, and a day that runs again must be whole
 
-    partitions = dg.DailyPartitionsDefinition(start_date=start_date, timezone=timezone)
+    partitions = dg.DailyPartitionsDefinition(start_date=start_date, timezone=timezone or "UTC")
 
     def one_day(context: dg.AssetExecutionContext, credentials: Credentials) -> dg.MaterializeResult[Any]:
         window, day = context.partition_time_window, context.partition_key
         values = {"DAY": day, "START": window.start.isoformat(), "END": window.end.isoformat()}
+        values["NEXT_DAY"] = window.end.date().isoformat()
         folder = Path(output_dir, name, day)
         folder.mkdir(parents=True, exist_ok=True)
         with scratch_folder() as scratch:

@@ -1,7 +1,7 @@
 """Where a reader's batches come from, and what acknowledging them does."""
 
 import json
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from io import BytesIO
@@ -13,23 +13,27 @@ from extractors.runtime.streaming import Message
 from extractors.table.pipeline import Outcome
 
 
+class Settle(Protocol):
+    """What acknowledging one batch does. It outlives the batch, and so holds none of its data."""
+
+    def accept_row(self, row: int) -> None:
+        """Called once at most for each row."""
+
+    def finish(self, success: bool) -> None:
+        """Acknowledges all that is left of the batch, or gives it back. If that fails it may be called again."""
+
+
 @dataclass
 class Delivered:
-    """A batch that the caller has been given."""
-
     table: str
     rows: pa.RecordBatch
     rejects: list[dict[str, Any]]
-    accept: Callable[[Sequence[int]], None]
-    """Told which rows, by number, have been acknowledged since it was last called."""
-    refuse: Callable[[], None] = lambda: None
+    settle: Settle
     sources: Sequence[Message] = ()
     """For a stream, the message of each row."""
 
 
 class Feed(Protocol):
-    """Its methods all run on one thread."""
-
     def batches(self) -> Generator[Delivered | None]:
         """None means that nothing has come yet, so that acknowledgments get their turn during a long wait."""
 

@@ -3,10 +3,12 @@
 import os
 import threading
 from collections.abc import Mapping
+from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from extractors.api.reader import Reader
@@ -17,7 +19,9 @@ from extractors.runtime.environment import Environment
 from extractors.runtime.job import Job, guarded
 from extractors.runtime.jobfile import read_job_file
 from extractors.runtime.spellings import unwrap
+from extractors.table import arrays
 from extractors.table.layout import TIMESTAMP
+from extractors.table.text import as_text
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -36,12 +40,7 @@ def read_tables(source_id: str, /, **settings: Any) -> dict[str, pa.Table]:
     def work() -> dict[str, pa.Table]:
         job = _job(None, source_id, settings, dry=True)
         with written_tables(job) as tables:
-            return {
-                table.name: pa.concat_tables(
-                    (pq.ParquetFile(path).read() for path in table.paths), promote_options="permissive"
-                )
-                for table in tables
-            }
+            return {table.name: _joined([pq.ParquetFile(path).read() for path in table.paths]) for table in tables}
 
     return guarded(work)
 
@@ -77,9 +76,38 @@ def resolve(job: JobLike) -> tuple[str, dict[str, Any]]:
     return named, settings
 
 
+def _joined(parts: list[pa.Table]) -> pa.Table:
+    """Parts are typed one by one. Where they differ, a column is float64 if that changes no value, and else text."""
+    for name in dict.fromkeys(name for part in parts for name in part.column_names):
+        columns = {n: part[name] for n, part in enumerate(parts) if name in part.column_names}
+        if len({column.type for column in columns.values()}) > 1:
+            filled = [column for column in columns.values() if column.null_count < len(column)]
+            kinds = {column.type for column in filled}
+            kind = kinds.pop() if len(kinds) == 1 else pa.float64() if all(map(_fits_float, filled)) else pa.string()
+            for n, column in columns.items():
+                values = pa.nulls(len(column)) if column.null_count == len(column) else arrays.single(column)
+                values = as_text(values) if kind == pa.string() else values.cast(kind)
+                field = parts[n].schema.field(name).with_type(kind)
+                parts[n] = parts[n].set_column(parts[n].column_names.index(name), field, values)
+    return pa.concat_tables(parts, promote_options="default")
+
+
+def _fits_float(column: pa.ChunkedArray) -> bool:
+    if pa.types.is_integer(column.type):
+        return all(abs(edge) <= 2**53 for edge in pc.min_max(column).as_py().values())
+    return bool(pa.types.is_floating(column.type))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, date):
+        return value.isoformat()
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
 def _job(job: JobLike | None, source_id: str | None, given: Mapping[str, Any], dry: bool) -> Job[Any]:
     named, settings = (source_id or "", {}) if job is None else resolve(job)
-    plain = {name: os.fspath(value) if isinstance(value, os.PathLike) else value for name, value in given.items()}
+    settings = {name: _plain(value) for name, value in settings.items()}
+    plain = {name: _plain(value) for name, value in given.items()}
     config = plain.pop("config", None)
     made = Job(load(named).source, Path(config) if config else settings, plain, Environment(os.environ), dry)
     if made.settings.upload or getattr(made.settings, "copy_to", None):

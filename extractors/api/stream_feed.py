@@ -1,11 +1,9 @@
 """Batches from a stream or queue."""
 
 import time
-from collections import Counter
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Generator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,24 +12,40 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from extractors.api.feed import Delivered, rejects_of
+from extractors.errors import ExtractionError
 from extractors.runtime.job import Job
 from extractors.runtime.stopping import Stopper
 from extractors.runtime.streaming import Consumer, Message, StreamEnded, StreamReader
 from extractors.runtime.streaming.payloads import parse_messages
 from extractors.table import arrays
-from extractors.table.batch import Table
+from extractors.table.arrays import Ints
+from extractors.table.batch import Batch, Table
+from extractors.table.names import Selection
 
 _WAIT_SECONDS = 0.1
 _OWNER = "\0message"
+"""A column that takes each row's message through the table layer, which may reject rows."""
 
 
 @dataclass(eq=False)
 class _Held:
-    """The messages of one batch that are neither acknowledged nor given back."""
+    """The receipts of one batch, by the number of their message, that are neither acknowledged nor given back."""
 
-    messages: dict[int, Message]
-    owners: list[int]
-    open_rows: Counter[int]
+    feed: "StreamFeed"
+    receipts: dict[int, Any]
+    owners: Ints
+    """The message of each row."""
+    accepted: set[int] = field(default_factory=set)
+
+    def accept_row(self, row: int) -> None:
+        """A message is acknowledged with its last row, and one that gave no row with the last of its batch."""
+        if self.receipts and (owner := int(self.owners[row])) in self.receipts:
+            if self.accepted.issuperset(n for n in np.flatnonzero(self.owners == owner).tolist() if n != row):
+                self.feed.settle(self, [owner], True)
+            self.accepted.add(row)
+
+    def finish(self, success: bool) -> None:
+        self.feed.settle(self, list(self.receipts), success)
 
 
 class StreamFeed:
@@ -44,7 +58,16 @@ class StreamFeed:
     def batches(self) -> Generator[Delivered | None]:
         settings, run = self._job.settings, self._job.run
         consumer = self._consumer = self._reader.connect(settings, run)
-        stopper, due, ended = Stopper(settings, run), float("inf"), False
+        stopper, due, ended, draining = Stopper(settings, run), float("inf"), False, False
+
+        def must_stop() -> bool:
+            """What a source with no replay has already sent is handed over first, unless a count is the limit."""
+            nonlocal draining
+            if (reason := stopper.reason()) in (None, "MAX_RECORDS", "MAX_BATCHES"):
+                return reason is not None
+            draining = draining or consumer.drain()
+            return not draining or stopper.records_left == 0
+
         while not ended:
             wanted = min(settings.batch_size, stopper.records_left or settings.batch_size)
             try:
@@ -62,64 +85,71 @@ class StreamFeed:
                 stopper.received()
             due = min(due, time.monotonic() + settings.batch_timeout) if self._gathered else float("inf")
             # A broker's window may be full, and then nothing more comes until these are acknowledged.
-            stalled = not arrived and (consumer.wants_delivery or consumer.has_window)
-            ended = ended or stopper.reason() is not None
+            stalled = bool(self._gathered) and not arrived and (consumer.wants_delivery or consumer.has_window)
+            ended = ended or (not stalled and must_stop())
             if self._gathered and (ended or stalled or len(self._gathered) >= wanted or time.monotonic() >= due):
                 delivered, due = self._deliver(), float("inf")
                 yield delivered
                 stopper.received(delivered.rows.num_rows, batches=1)
-                ended = ended or stopper.reason() is not None
+                ended = ended or must_stop()
             else:
                 yield None
 
+    def settle(self, held: _Held, numbers: Sequence[int], success: bool) -> None:
+        if self._consumer and numbers and (self._job.run.acknowledges or not success):
+            receipts = [held.receipts[number] for number in numbers]
+            self._consumer.acknowledge(receipts) if success else self._consumer.release(receipts)
+            for number in numbers:
+                del held.receipts[number]
+            if not held.receipts:
+                del self._held[held]
+
     def close(self) -> None:
         if self._consumer:
+            receipts = [receipt for held in self._held for receipt in held.receipts.values()]
             with closing(self._consumer):
-                for held in reversed(self._held):
-                    self._gathered[:0] = held.messages.values()
-                self._tell(self._consumer.release, self._gathered)
+                try:
+                    if receipts := [*receipts, *_receipts(self._gathered).values()]:
+                        self._consumer.release(receipts)
+                except ExtractionError as error:  # the source takes them back anyway, once the connection is gone
+                    self._job.run.note(f"Could not give messages back to the source at once: {error}")
 
     def _deliver(self) -> Delivered:
         messages, job = self._gathered, self._job
         parsed = parse_messages(messages, job.settings)
+        chunks = [batch for batch, _ in parsed]
         for batch, owners in parsed:
             batch.extras[_OWNER] = arrays.from_numpy(owners)
+            if job.run.rows and batch.rows:
+                _keep_time_column(batch, job.settings.timestamp_column)
         # With no rejects file to keep it in, a bad message is set aside only if the caller asks for that.
-        on_bad_record = {"on_bad_record": job.settings.on_bad_record or "fail"}
-        tags = [*self._reader.tags, _OWNER]
-        chunks = [batch for batch, _ in parsed]
-        table = Table(self._reader.name, chunks, "events", live=True, stream=True, tags=tags, overrides=on_bad_record)
+        overrides: dict[str, Any] = {"on_bad_record": job.settings.on_bad_record or "fail"}
+        if not Selection(job.settings.select_columns).keeps(_OWNER):
+            overrides["select_columns"] = (*job.settings.select_columns, _OWNER)
+        tags = self._reader.tags
+        table = Table(self._reader.name, chunks, "events", live=True, stream=True, tags=tags, overrides=overrides)
         outcome = job.write(table, self._path, keeps_rejects=True)
+        rejects, owner = rejects_of(outcome), job.settings.channel_prefix + _OWNER
+        job.summary.source_names.discard(_OWNER)
+        job.summary.columns.discard(owner)
+        job.require_named_columns()
         rows = pq.ParquetFile(self._path).read().replace_schema_metadata()
-        owners = np.array(rows[_OWNER].to_pylist() if rows.num_rows else [], np.int64).tolist()
-        rows = rows.select([name for name in rows.column_names if name != _OWNER])
-        self._held[held := _Held(dict(enumerate(messages)), owners, Counter(owners))] = None
-        self._gathered = []
+        owners = np.array(rows[owner].to_pylist() if rows.num_rows else [], np.int64)
+        rows = rows.select([name for name in rows.column_names if name != owner])
+        receipts, self._gathered = _receipts(messages), []
+        held = _Held(self, receipts, owners if receipts else np.empty(0, np.int64))
+        if receipts:
+            self._held[held] = None
         batch = pa.RecordBatch.from_arrays([arrays.single(column) for column in rows.columns], schema=rows.schema)
-        accept, refuse = partial(self._accept, held), partial(self._refuse, held)
-        return Delivered(table.name, batch, rejects_of(outcome), accept, refuse, [messages[n] for n in owners])
+        return Delivered(table.name, batch, rejects, held, [messages[n] for n in owners.tolist()])
 
-    def _accept(self, held: _Held, rows: Sequence[int]) -> None:
-        """A message is acknowledged with its last row, and one that gave no row with the last row of its batch."""
-        owners = [held.owners[row] for row in rows]
-        for owner in owners:
-            held.open_rows[owner] -= 1
-            if not held.open_rows[owner]:
-                del held.open_rows[owner]
-        done = [n for n in (dict.fromkeys(owners) if held.open_rows else held.messages) if n not in held.open_rows]
-        if self._consumer and self._job.run.acknowledges:
-            self._tell(self._consumer.acknowledge, [held.messages[n] for n in done])
-            for number in done:
-                del held.messages[number]
-            if not held.messages:
-                self._held.pop(held, None)
 
-    def _refuse(self, held: _Held) -> None:
-        if self._consumer and held in self._held:
-            del self._held[held]
-            self._tell(self._consumer.release, held.messages.values())
+def _keep_time_column(batch: Batch, wanted: str | None) -> None:
+    """Once `TIMESTAMP_COLUMN` has been found, a batch of only heartbeats or tombstones is no misspelling of it."""
+    if wanted and wanted != "@now" and wanted not in batch.columns:
+        for name in {name.strip() for name in wanted.split(",")} - batch.extras.keys():
+            batch.columns.setdefault(name, pa.nulls(batch.rows, pa.string()))
 
-    @staticmethod
-    def _tell(action: Callable[[Sequence[Any]], None], messages: Iterable[Message]) -> None:
-        if receipts := [message.receipt for message in messages if message.receipt is not None]:
-            action(receipts)
+
+def _receipts(messages: Sequence[Message]) -> dict[int, Any]:
+    return {number: message.receipt for number, message in enumerate(messages) if message.receipt is not None}

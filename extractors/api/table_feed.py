@@ -1,9 +1,9 @@
 """Batches from a source of tables."""
 
+import threading
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Callable, Generator, Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -23,11 +23,26 @@ class _Stopped(Exception):
 
 @dataclass
 class _Claim:
-    """A checkpoint, and how many rows before it are still unacknowledged."""
+    """A checkpoint, and the batches before it that are still unacknowledged."""
 
-    rows: int = 0
+    batches: set["_Slice"] = field(default_factory=set)
     checkpoint: Checkpoint | None = None
     state: bytes | None = None
+
+
+@dataclass(eq=False)
+class _Slice:
+    """A batch that is given back stays in its claim, so the next run reads it again."""
+
+    claim: _Claim
+    accept: Callable[["_Slice"], None]
+
+    def accept_row(self, row: int) -> None:
+        pass
+
+    def finish(self, success: bool) -> None:
+        if success:
+            self.accept(self)
 
 
 class TableFeed:
@@ -37,6 +52,7 @@ class TableFeed:
         self._job, self._path = job, folder / "table.parquet"
         self._claims = deque([_Claim()])
         self._asked = False
+        self._lock = threading.Lock()
 
     def batches(self) -> Generator[Delivered | None]:
         job, table, was_cut = self._job, None, False
@@ -52,44 +68,51 @@ class TableFeed:
                             break
             except _Stopped:
                 return
+        if job.run.stop.is_set() and not job.summary.rows:
+            return
         job.require_a_result(table)
         if job.may_save_state(was_cut):
             self._reach(Checkpoint())
 
     def close(self) -> None:
-        while self._claims:
-            if checkpoint := self._claims.pop().checkpoint:
-                checkpoint.release()
+        with self._lock:
+            while self._claims:
+                if checkpoint := self._claims.pop().checkpoint:
+                    checkpoint.release()
 
     def _slices(self, name: str, outcome: Outcome) -> Iterator[Delivered]:
+        def delivered(rows: pa.RecordBatch) -> Delivered:
+            claim.batches.add(settle := _Slice(claim, self._accept))
+            return Delivered(name, rows, rejects, settle)
+
         claim, rejects = self._claims[-1], rejects_of(outcome)
-        claim.rows += outcome.rows
         with pq.ParquetFile(self._path) as file:
             for rows in file.iter_batches(self._job.settings.batch_size):
                 self._check_stop()
-                yield Delivered(name, rows, rejects, partial(self._accept, claim))
+                yield delivered(rows)
                 rejects = []
         if rejects:
-            no_rows = pa.RecordBatch.from_pylist([], outcome.layout.schema)
-            yield Delivered(name, no_rows, rejects, partial(self._accept, claim))
+            yield delivered(pa.RecordBatch.from_pylist([], outcome.layout.schema))
 
     def _reach(self, checkpoint: Checkpoint) -> None:
-        self._claims[-1].checkpoint, self._claims[-1].state = checkpoint, self._job.run.state.serialized()
-        self._claims.append(_Claim())
-        self._commit_what_is_due()
+        with self._lock:
+            self._claims[-1].checkpoint, self._claims[-1].state = checkpoint, self._job.run.state.serialized()
+            self._claims.append(_Claim())
+            self._commit_what_is_due()
 
-    def _accept(self, claim: _Claim, rows: Sequence[int]) -> None:
-        claim.rows -= len(rows)
-        self._asked = True
-        self._commit_what_is_due()
+    def _accept(self, batch: _Slice) -> None:
+        with self._lock:
+            batch.claim.batches.discard(batch)
+            self._asked = True
+            self._commit_what_is_due()
 
     def _commit_what_is_due(self) -> None:
         """In order, so that the state never passes a row that was not acknowledged."""
         run = self._job.run
-        while self._asked and run.acknowledges and (claim := self._claims[0]).checkpoint and not claim.rows:
+        while self._asked and run.acknowledges and (claim := self._claims[0]).checkpoint and not claim.batches:
             run.state.save(claim.state)
-            self._claims.popleft()
             claim.checkpoint.commit()
+            self._claims.popleft()
 
     def _stoppable(self, table: Table) -> Table:
         def watched(chunks: Iterable[Chunk]) -> Iterator[Chunk]:

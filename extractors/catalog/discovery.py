@@ -56,7 +56,7 @@ def installed() -> "dict[str, EntryPoint]":
 
 def register_source(convert: "Extractor[Any]") -> None:
     """Makes a source known to this process, by the `convert` that `@common` declared."""
-    source = convert.source  # type: ignore[attr-defined]
+    source = _source_of(convert, "What was given to register_source")
     if source.id in built_in_modules():
         raise InvalidConfig(f"The id {shown(source.id)} belongs to a built-in source.")
     _registered[source_id(source.id)] = Loaded(convert.__module__, source, convert)
@@ -77,10 +77,18 @@ def load(name: str) -> Loaded:
     found = known_id(name)
     if found in _registered:
         return _registered[found]
-    module_name = built_in_modules().get(found) or installed()[found].module
+    point = None if found in built_in_modules() else installed()[found]
+    module_name = point.module if point else built_in_modules()[found]
     try:
-        convert = importlib.import_module(module_name).convert
+        convert: Any = getattr(importlib.import_module(module_name), "convert", None)
     except ModuleNotFoundError as error:
-        advice = f"Install extractors with its extra, [{found}]" if found in built_in_modules() else "Install it"
+        advice = "Install it" if point else f"Install extractors with its extra, [{found}]"
         raise InvalidConfig(f"The source {found} needs {error.name}. {advice}.") from error
-    return Loaded(module_name, convert.source, convert)
+    return Loaded(module_name, _source_of(convert, f"{module_name}.convert"), convert)
+
+
+def _source_of(convert: Any, what: str) -> "Source[Any]":
+    source: Source[Any] | None = getattr(convert, "source", None)
+    if source is None:
+        raise InvalidConfig(f"{what} is not an extractor that was declared with @common(SOURCE).")
+    return source

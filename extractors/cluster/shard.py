@@ -2,11 +2,11 @@
 
 import json
 import os
-import subprocess
 import sys
 import threading
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from subprocess import PIPE, Popen
 
 from extractors.errors import ExtractionError
 from extractors.runtime.environment import CommandVariables
@@ -38,8 +38,8 @@ def run_shard(task: Task) -> Report:
     lifeline, held = os.pipe()
     try:
         command = [sys.executable, "-P", "-m", __name__]
-        with subprocess.Popen(
-            command, stdin=lifeline, stdout=subprocess.PIPE, stderr=subprocess.PIPE, cwd=task.directory, text=True
+        with Popen(
+            command, stdin=lifeline, stdout=PIPE, stderr=PIPE, cwd=task.directory, text=True, errors="replace"
         ) as child:
             os.write(held, json.dumps(asdict(task)).encode() + b"\n")
             failure, log = child.communicate()
@@ -66,6 +66,8 @@ def _main() -> None:
     task = Task(**json.loads(sys.stdin.readline()))
     threading.Thread(target=_die_with_the_worker, daemon=True).start()
     log_to_stderr()
+    report = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # whatever a source prints belongs in the log
     try:
         with fast_imports():
             from extractors.catalog.discovery import load
@@ -73,7 +75,7 @@ def _main() -> None:
             convert = load(task.source_id).convert
         convert.run(env=CommandVariables(task.variables, {**os.environ, **task.filled}), exit=False)
     except ExtractionError as error:
-        print(json.dumps([error.code, str(error)]))
+        print(json.dumps([error.code, str(error)]), file=report, flush=True)
         sys.exit(error.exit_code)
 
 

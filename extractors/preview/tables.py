@@ -11,6 +11,7 @@ from extractors.preview import statistics
 from extractors.runtime.dry_run import WrittenTable, written_tables
 from extractors.runtime.job import Job
 from extractors.runtime.settings import StopSettings
+from extractors.runtime.stopping import handling_signals
 
 STREAM_RECORDS = 1000
 STREAM_SECONDS = 10.0
@@ -34,6 +35,6 @@ def previewed(job: Job[Any]) -> Iterator[list[Previewed]]:
         changes["max_seconds"] = job.settings.max_seconds or STREAM_SECONDS
     job.settings = job.settings.model_copy(update=changes)
     with ExitStack() as stack:
-        with job.run.progress.shown(job.source.id):
+        with handling_signals(job.run, isinstance(job.settings, StopSettings)), job.run.progress.shown(job.source.id):
             tables = stack.enter_context(written_tables(job))
         yield [Previewed(table.name, table.outcome, table.paths) for table in tables if table.outcome.rows]

@@ -7,8 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from extractors.runtime.job import Job
-from extractors.runtime.settings import StopSettings
-from extractors.runtime.stopping import handling_signals
 from extractors.scratch import scratch_folder
 from extractors.table.batch import Table
 from extractors.table.pipeline import Outcome
@@ -30,7 +28,7 @@ def written_tables(job: Job[Any]) -> Iterator[list[WrittenTable]]:
     empty: list[WrittenTable] = []
     table = None
     with scratch_folder() as folder:
-        with handling_signals(job.run, isinstance(job.settings, StopSettings)), job.reading() as items:
+        with job.reading() as items:
             for number, table in enumerate(item for item in items if isinstance(item, Table) and item.kind != "log"):
                 outcome = job.write(table, path := folder / f"{number}.parquet")
                 outcome.rejects.close()

@@ -7,7 +7,11 @@ import pytest
 from extractors.dagster import Credentials, daily_asset
 from extractors.errors import InvalidConfig
 from extractors.testing import Result
+from tests.support.business import GoogleAds
+from tests.support.http import server  # noqa: F401
 from tests.support.manual import run_block
+
+ads = GoogleAds.fixture()
 
 
 def materialize(asset, day, resources):
@@ -36,3 +40,18 @@ def test_a_file_job_names_its_day_and_a_missing_day_fails(tmp_path):
     assert Result(tmp_path / "logs/2024-05-14").columns["n"] == [7]
     with pytest.raises(InvalidConfig, match="same rows"):
         daily_asset("logs", {"type": "file", "path": "a.csv"}, **options)
+
+
+def test_a_day_is_that_of_the_account(ads, tmp_path):
+    for day in ("2024-05-13", "2024-05-14", "2024-05-15"):
+        ads.add(day)  # in Tokyo, where the 15th begins on the 14th of UTC
+    asset = daily_asset("ads", {"type": "google-ads", **ads.job}, start_date="2024-05-01", output_dir=tmp_path)
+    assert materialize(asset, "2024-05-14", {"credentials": Credentials(values={})}).success
+    assert Result(tmp_path / "ads/2024-05-14").columns["date"] == ["2024-05-14"]
+
+
+def test_a_job_with_no_days_can_be_a_snapshot(tmp_path):
+    job = {"type": "ttl", "graph_object_type": "NODE", "configurations": [{"object_type": "Pump"}]}
+    asset = daily_asset("plan", job, start_date="2024-05-01", output_dir=tmp_path, snapshot=True)
+    assert materialize(asset, "2024-05-14", {"credentials": Credentials(values={})}).success
+    assert Result(tmp_path / "plan/2024-05-14").columns["object_type"] == ["Pump"]

@@ -67,6 +67,11 @@ def test_ids_and_their_other_spellings(queue):
     assert discovery.known_id("mongo") == "mongodb"
 
 
+def test_only_a_declared_extractor_can_be_registered():
+    with pytest.raises(InvalidConfig, match="@common"):
+        extractors.register_source(print)
+
+
 def test_batches_records_and_messages_under_both_loops(csv_job):
     async def collect(way):
         async with extractors.create(csv_job) as reader:

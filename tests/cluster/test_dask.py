@@ -85,3 +85,16 @@ def test_a_retryable_failure_runs_the_shard_again_and_then_is_reported(cluster, 
 def test_a_source_that_cannot_be_split_is_refused(tmp_path):
     done = cli("run", "file", "--dask", f"127.0.0.1:{free_port()}", "--shards", 2, cwd=tmp_path)
     assert (done.returncode, "cannot be split" in done.stderr) == (78, True)
+
+
+def test_each_shard_resumes_from_its_own_state(cluster, tmp_path):
+    def run_after_adding(numbers):
+        for number in numbers:
+            (tmp_path / f"{number}.csv").write_text(f"time,n\n{T0 + number},{number}\n")
+        done = run_job(tmp_path, "out", "--dask", cluster.scheduler_address, "--shards", 2)
+        assert done.returncode == 0, done.stderr
+        return rows(tmp_path / "out")
+
+    (tmp_path / "job.json").write_text(json.dumps({"type": "file-set", "path": "*.csv", "state_url": "state.json"}))
+    assert [run_after_adding(numbers) for numbers in (range(6), [6])] == [[*range(6)], [*range(7)]]
+    assert sorted(path.name for path in tmp_path.glob("state*")) == ["state-shard0of2.json", "state-shard1of2.json"]
