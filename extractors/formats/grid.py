@@ -12,50 +12,18 @@ from typing import NamedTuple
 
 from extractors.errors import AmbiguousInput, InvalidConfig, shown
 from extractors.formats.heading import Heading
+from extractors.formats.rows import EMPTY, NUMBER, TEXT, TIME, Row, kind_of, plain_header, typical_rows
 from extractors.table import numbers
-from extractors.table.datetimes import form_of
 from extractors.table.names import unique_names
 from extractors.table.time_names import is_time_name, is_time_unit
 from extractors.table.units import bare_unit, is_unit
 
-__all__ = ["EMPTY", "NUMBER", "TEXT", "TIME", "Heading", "Row", "find_heading", "kind_of", "typical_rows"]
+__all__ = ["EMPTY", "NUMBER", "TEXT", "TIME", "Heading", "Row", "find_heading", "kind_of"]
 
-EMPTY, TEXT, NUMBER, TIME = range(4)
-
-_NUMBER = re.compile(f"{numbers.spelling('.')}|{numbers.spelling(',')}")
 _FAULT = re.compile(r"(?i)#.+|\W+|err(?:or)?|fail(?:ed)?|invalid|missing|none|nat|over(?:load|range)?|ovl|unknown")
 _REMARKS = re.compile(r"(?i)(?:comment|note|remark)s?")
 _ROWS_THAT_SHOW_THE_BODY = 20
 _MOST_ROWS_BELOW_HEADER = 3
-
-
-def kind_of(cell: str) -> int:
-    if cell in numbers.MISSING_WORDS:
-        return EMPTY
-    if _NUMBER.fullmatch(cell):
-        return NUMBER
-    return TIME if form_of(cell) else TEXT
-
-
-class Row:
-    """Trimmed cells. A comment is a row only where it turns out to hold the header."""
-
-    def __init__(self, cells: Sequence[str], is_comment: bool = False) -> None:
-        self.cells, self.is_comment = cells, is_comment
-        self.kinds = [kind_of(cell) for cell in cells]
-        self.values = self.kinds.count(NUMBER) + self.kinds.count(TIME)
-        self.filled = len(cells) - cells.count("")
-        self.extent = next((end for end in range(len(cells), 0, -1) if cells[end - 1]), 0)
-
-    def kind(self, column: int) -> int:
-        return self.kinds[column] if column < len(self.kinds) else EMPTY
-
-    @property
-    def is_record(self) -> bool:
-        """Like data, as against a `Label,value` line of a preamble."""
-        return not self.is_comment and (
-            self.values >= 2 or (self.kind(0) >= NUMBER and self.filled >= min(len(self.cells), 2))
-        )
 
 
 class _Body(NamedTuple):
@@ -86,22 +54,6 @@ def find_heading(rows: Sequence[Row], name: str, header: int | None = None, head
         heading = _heading_at(rows, header, body)
     data = (row.cells for row in rows[heading.first_data :] if not row.is_comment and len(row.cells) == body.width)
     return replace(heading, filled=frozenset(i for i, cells in enumerate(zip(*data, strict=True)) if any(cells)))
-
-
-def typical_rows(rows: Sequence[Row]) -> list[Row]:
-    """The rows, all of one width, that are most likely to be the table's data."""
-    present = [row for row in rows if row.filled and not row.is_comment]
-    records = [row for row in present if row.is_record]
-    # `Start,2024-05-14,08:00` is like a record too, but not like those below it if they start with a value.
-    led = [index for index, row in enumerate(records) if row.kind(0) >= NUMBER]
-    if led and 2 * len(led) > len(records) - led[0] and (len(led) > 1 or records[led[0]].values > 1):
-        records = records[led[0] :]
-    timed = [row for row in records if TIME in row.kinds]
-    timed = timed if timed and records.index(timed[-1]) >= len(records) // 2 else []
-    typical = timed or records or [row for row in present if row.values] or present
-    widths = Counter(len(row.cells) for row in typical)
-    width = max(widths, key=lambda cells: widths[cells] * min(cells, 8), default=0)
-    return [row for row in typical if len(row.cells) == width]
 
 
 def _find_body(rows: Sequence[Row]) -> _Body:
@@ -184,6 +136,8 @@ def _is_data(row: Row, body: _Body) -> bool:
 
 
 def _find_header(rows: Sequence[Row], body: _Body) -> int | None:
+    if (plain := plain_header(rows)) is not None:
+        return plain
     if body.anchor is None:  # all text: only what is plainly narrower than the table is above it
         wide = (i for i, row in enumerate(rows) if _spans(row, body) and len(row.cells) >= body.extent)
         return next((index for index in wide if not rows[index].is_comment), None)
@@ -199,20 +153,20 @@ def _find_header(rows: Sequence[Row], body: _Body) -> int | None:
         full = [index for index in timely if rows[index].extent >= body.extent]
         if full or (timely and not any(rows[index].extent >= body.extent for index in named if index > timely[-1])):
             last = (full or timely)[-1]
-            return last - 1 if last - 1 in timely and _is_units(rows[last]) else last
+            return last - 1 if last - 1 in timely and rows[last].is_units else last
     if named:
         header = named[-1]
         while header - 1 in named:
             header -= 1
         for index in range(header + 1, named[-1] + 1):
             header = index if _starts_table(rows[index], rows[header], body, index) else header
-        names_above = header - 1 in numbered and _is_units(rows[header]) and _rises(rows[header - 1])
-        return header - 1 if names_above else header
+        is_units = rows[header].is_units and is_unit(rows[header].cells[0])
+        return header - 1 if is_units and header - 1 in numbered and _rises(rows[header - 1]) else header
     above = next((index for index in reversed(range(first_data)) if rows[index].filled), None)
     if above is None:
         return None
     if above in commented and len(rows[above].cells) == body.width:
-        return above - 1 if above - 1 in commented and _is_units(rows[above]) else above
+        return above - 1 if above - 1 in commented and rows[above].is_units else above
     return above if _may_be_names(rows[above], body) else None
 
 
@@ -235,9 +189,9 @@ def _may_be_names(row: Row, body: _Body) -> bool:
 
 def _starts_table(row: Row, above: Row, body: _Body, rows_above: int) -> bool:
     """Whether the lower of two rows of words is the header, rather than units or a row of data that has no values."""
-    if _is_units(row) or not (body.timed or (rows_above > 1 and body.extent > 1)):
+    if row.is_units or not (body.timed or (rows_above > 1 and body.extent > 1)):
         return False
-    if body.timed and (above.extent < row.extent or len(above.cells) != len(row.cells)):
+    if body.timed and (above.values or above.extent < row.extent or len(above.cells) != len(row.cells)):
         return True
     words = [cell for cell, kind in zip(row.cells, row.kinds, strict=True) if kind == TEXT]
     only_values_below = len(body.value_columns) == body.extent
@@ -262,18 +216,9 @@ def _has_values(row: Row, body: _Body) -> bool:
 
 def _names_the_time(row: Row, body: _Body) -> bool:
     cell = row.cells[body.anchor] if body.anchor is not None and body.anchor < len(row.cells) else ""
-    if cell in ("UTC", "TS") and _is_units(row):
+    if cell in ("UTC", "TS") and row.is_units:
         return False
     return is_time_name(cell) and not cell.endswith((":", "=")) and TIME not in row.kinds
-
-
-def _is_units(row: Row) -> bool:
-    cells = [cell for cell in row.cells if cell and cell != "-"]
-    return (
-        bool(cells)
-        and all(cell == "1" or kind < NUMBER for cell, kind in zip(row.cells, row.kinds, strict=True))
-        and (2 * sum(map(is_unit, cells)) >= len(cells))
-    )
 
 
 def _belongs_to_header(row: Row, body: _Body, header_rows: int) -> bool:

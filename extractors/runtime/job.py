@@ -26,6 +26,7 @@ from extractors.table.equal_times import ENTRY, Entries
 from extractors.table.names import Selection, glob_matches
 from extractors.table.options import ChannelOptions
 from extractors.table.pipeline import Conditions, Outcome, write_table
+from extractors.table.time_choice import TimeReading
 
 T = TypeVar("T")
 
@@ -75,6 +76,7 @@ class Job(Generic[S]):
         run.cursor = self._cursor()
         self.summary = Summary()
         self._carried_times: dict[str, Entries] = {}
+        self._readings: dict[str, TimeReading] = {}
 
     @contextmanager
     def reading(self) -> Iterator[Iterator[Table | Checkpoint]]:
@@ -104,6 +106,7 @@ class Job(Generic[S]):
             cursor=run.cursor,
             carried_times=self._carried_times.get(table.name, np.empty(0, ENTRY)) if table.stream else None,
             rejects_before=self.summary.rejects,
+            earlier_reading=self._readings.get(table.name),
             on_rows=lambda rows: setattr(run.progress, "rows", run.rows + rows),
         )
         outcome = write_table(table, path, conditions)
@@ -113,6 +116,8 @@ class Job(Generic[S]):
             run.state.types[table.name] = {**conditions.remembered_types, **outcome.types_to_remember()}
         if outcome.carried_times is not None:
             self._carried_times[table.name] = outcome.carried_times
+        if table.stream and outcome.rows and outcome.reading.columns:
+            self._readings[table.name] = outcome.reading
         if run.cursor and run.cursor.remembering:
             run.state.cursor = run.cursor.mark
         if outcome.was_cut:

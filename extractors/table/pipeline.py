@@ -53,6 +53,8 @@ class Conditions:
     cursor: Cursor | None = None
     carried_times: Entries | None = None
     rejects_before: int = 0
+    earlier_reading: TimeReading | None = None
+    """How a stream's earlier parts were timed. A part too small to show it must not choose otherwise."""
     on_rows: Callable[[int], None] = lambda _: None
     """Told how many rows the current pass has read."""
 
@@ -144,7 +146,8 @@ class _TableWriter:
         self._table, self._path, self._conditions = table, path, conditions
         self._cursor, channels = conditions.cursor, conditions.channels
         options = self._options = conditions.options.model_copy(update=table.overrides)
-        reading = choose_time(table, head, options, self._cursor.column if self._cursor else None)
+        cursor_column = self._cursor.column if self._cursor else None
+        reading = conditions.earlier_reading or choose_time(table, head, options, cursor_column)
         self._clock = Clock(reading, options, conditions.now)
         if self._cursor:
             self._cursor.prepare(head)

@@ -2,7 +2,6 @@
 
 import functools
 import re
-from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,11 +12,13 @@ from extractors.errors import AmbiguousInput
 from extractors.formats.blocks import count_line_breaks, last_line_end, record_too_large
 from extractors.formats.decoding import require_utf8
 from extractors.formats.delimited.quotes import find_quotes, record_spans
-from extractors.formats.grid import TEXT, TIME, Heading, Row, find_heading, typical_rows
+from extractors.formats.grid import Heading, find_heading
 from extractors.formats.options import FormatOptions
+from extractors.formats.rows import NUMBER, TEXT, TIME, Row, of_usual_width, plain_header, typical_rows
 from extractors.formats.stream import Stream
 from extractors.table.batch import Syntax
 from extractors.table.names import check_column_count
+from extractors.table.numbers import MISSING_WORDS
 from extractors.table.time_names import is_time_name
 
 _COMMENT = re.compile(rb"[ \t]*(?:#(?!N/A|NV\b|[A-Z/0]+[!?]|#+[,;\t|][^,;\t|\r\n])|//|%+ |; )")  # not #DIV/0!
@@ -152,7 +153,8 @@ class _Reading:
         """Measures how well the rows make a table. `last` is the sample's last row, if the others stop short of it."""
         present = [row for row in self.rows + last if row.filled and not row.is_comment]
         typical = typical_rows(present)
-        typical = typical if typical and typical[0].is_record else _of_usual_width(present)
+        is_plain = plain_header(present) is not None
+        typical = typical if is_plain or (typical and typical[0].is_record) else of_usual_width(present)
         self.width = len(typical[0].cells) if typical else 1
         start = present.index(typical[0]) if typical else 0
         while start and len(present[start - 1].cells) == self.width:
@@ -175,9 +177,11 @@ class _Reading:
             if TEXT in row.kinds and extent <= len(row.cells) and row.extent <= self.width
             if first_record or not row.values
         ]
-        self.has_header = bool(headers)
+        self.has_header = is_plain or bool(headers)
         # A table under a header that names its time is not taken for plain text just because it is damaged.
-        names_time = first_record and any(not row.values and is_time_name(row.cells[0]) for row in headers)
+        names_time = is_plain or (
+            first_record and any(not row.values and is_time_name(row.cells[0]) for row in headers)
+        )
         agrees = self.agreement > 0.8 or bool(names_time and self.agreement >= 0.5)
         mostly_values = self.values >= 0.75 * extent
         self.is_table = self.width > 1 and agrees and self.values > 0 and (self.has_header or mostly_values)
@@ -200,6 +204,8 @@ class _Reading:
             heading = find_heading(self.rows, name, headless=True)  # prose, most likely
         offset = int(self._starts[heading.first_data]) if heading.first_data < len(self._starts) else len(self._data)
         above = self._data[:offset]
+        data = (row for row in self.rows[heading.first_data :] if row.filled and not row.is_comment)
+        led_by_value = [row.kind(0) >= NUMBER for row in data if row.cells[0] not in MISSING_WORDS]
         return Layout(
             self._dialect,
             heading,
@@ -207,8 +213,7 @@ class _Reading:
             count_line_breaks(above) + 1,
             frozenset(map(alike_digits, above.splitlines())),
             heading.first_data - (heading.header is not None) - bool(heading.units),
-            hash_starts_data=heading.anchor != 0
-            and not any(row.is_record and row.kind(0) != TEXT for row in self.rows),
+            hash_starts_data=heading.anchor != 0 and 2 * sum(led_by_value) <= len(led_by_value),
             is_table=self.is_table,
         )
 
@@ -219,12 +224,6 @@ class _Reading:
         if index == 0 and self._dialect.delimiter != " ":
             check_column_count(len(cells))
         return Row(cells[: limits.COLUMNS + 1], is_comment=comment > 0)
-
-
-def _of_usual_width(rows: list[Row]) -> list[Row]:
-    widths = Counter(len(row.cells) for row in rows)
-    usual = max(widths, key=lambda width: widths[width] * min(width, 8), default=1)
-    return [row for row in rows if len(row.cells) == usual]
 
 
 @functools.cache
