@@ -7,7 +7,6 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from extractors.errors import ExtractionError
 from extractors.formats.stream import CHUNK_BYTES
@@ -137,16 +136,7 @@ class Parts:
         for batch in batches:
             self._stopper.received(batch.rows)
             self._records_seen += batch.rows + len(batch.rejects)
-            if self._run.rows and batch.rows:
-                self._keep_time_column(batch)
         return batches
-
-    def _keep_time_column(self, batch: Batch) -> None:
-        """Once `TIMESTAMP_COLUMN` has been found, a part of only heartbeats or tombstones is no misspelling of it."""
-        wanted = self._settings.timestamp_column
-        if wanted and wanted != "@now" and wanted not in batch.columns:
-            for name in {name.strip() for name in wanted.split(",")} - batch.extras.keys():
-                batch.columns.setdefault(name, pa.nulls(batch.rows, pa.string()))
 
     def _acknowledge(self) -> None:
         receipts, self._receipts = self._receipts, []

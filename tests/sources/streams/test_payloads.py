@@ -153,6 +153,13 @@ def test_time_is_the_records_own_or_else_the_brokers(tmp_path):
     assert [(r["position"], r["raw"]) for r in result.rejects] == [('the message {"_at":2}', '{"time": "soon"}')]
 
 
+def test_later_parts_keep_the_time_column_of_earlier_ones(tmp_path):
+    queue = Queue({"time": "2024-05-14T08:00:09Z"}, {"time": "soon"}, {"made": "2020-01-01T00:00:00Z"})
+    result = extract(tmp_path, queue, batch_size=1, part_megabytes=1e-9)
+    assert (result.columns["timestamp"], raws(result)) == ([T0 + 9 * SECOND, T0 + 2], ['{"time": "soon"}'])
+    assert queue.acknowledged == [0, 1, 2]
+
+
 def test_later_parts_keep_the_types_of_earlier_ones(tmp_path):
     queue = Queue({"v": 1, "code": "x"}, {"v": "off", "code": 2})
     result = extract(tmp_path, queue, batch_size=1, part_megabytes=1e-9)
