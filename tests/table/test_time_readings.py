@@ -61,6 +61,12 @@ def test_a_lost_sample_does_not_move_the_later_ones(lost, size, tmp_path, chunk_
     assert (columns["timestamp"], columns["a"]) == ([T0, T0 + 2 * SECOND, T0 + 3 * SECOND], [1, 3, 4])
 
 
+@pytest.mark.parametrize("text", ["a\n1\n\n3\n", 'a\r\n1\r\n""\r\n3\r\n\r\n', 'a\r\r\n1\r\r\n""\r\r\n3\r\r\n'])
+def test_an_empty_cell_of_the_only_column_is_a_sample(text, tmp_path):
+    columns = extract(tmp_path, "a.csv", text, sample_rate=1, **ORIGIN).columns
+    assert columns == {"timestamp": [T0, T0 + 2 * SECOND], "a": [1, 3]}
+
+
 def test_days_of_the_year_pass_new_year(tmp_path):
     text, pattern = "time,a\n365:23:59:59,1\n001:00:00:01,2\n", "%j:%H:%M:%S"
     columns = extract(tmp_path, "a.csv", text, timestamp_format=pattern, time_origin="2023-12-31").columns

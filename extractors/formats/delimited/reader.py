@@ -48,9 +48,9 @@ def parse(block: Block, layout: Layout, always_sift: bool = False, quotes: Quote
     sifted = sift(block, layout, quotes)
     delimiter = ALIGNED_DELIMITER if layout.dialect.delimiter == " " else layout.dialect.delimiter
     batch, kept = _batch(_split(sifted.data, delimiter, len(layout.heading.names), quotes), layout)
-    batch.rejects = (
-        sifted.rejects if kept is None else Batch({}, len(kept), rejects=sifted.rejects).filter(kept).rejects
-    )
+    lost = Batch({}, len(sifted.starts), rejects=sifted.rejects, empty_records=sifted.empty_records)
+    lost = lost if kept is None else lost.filter(kept)
+    batch.rejects, batch.empty_records = lost.rejects, np.append(batch.empty_records, lost.empty_records)
     batch.counts += sifted.counts
     rows = slice(None) if kept is None else kept
     batch.locate = Locator(block, partial(known_spans, sifted.starts[rows], sifted.ends[rows]))

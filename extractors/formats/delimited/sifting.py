@@ -22,6 +22,7 @@ class Sifted(NamedTuple):
     """The spans, in the original block, of the records that are left."""
     rejects: list[Reject]
     counts: Counter[str]
+    empty_records: Ints
 
 
 def has_padding(block: Block, delimiter: int, quotes: Quotes) -> bool:
@@ -89,6 +90,8 @@ def sift(block: Block, layout: Layout, quotes: Quotes) -> Sifted:
             bad.append((index, f"its number of fields is {fields[index]}, where the table has {layout.heading.named}"))
         good[index] = False
     rows_before = np.cumsum(good)
+    # In a table of one column an empty line is an empty cell, unless it is the first half of CR CR LF.
+    empty = blank & (width == 1) & (b"\r\r\n" not in block.data)
     rejects = [block.reject(reason, starts[index], ends[index], int(rows_before[index])) for index, reason in bad]
 
     clean = np.append(values, np.uint8(LF))
@@ -104,7 +107,7 @@ def sift(block: Block, layout: Layout, quotes: Quotes) -> Sifted:
     if (short := np.flatnonzero(good & (fields < width))).size:
         line_ends = np.cumsum(np.where(good, kept_between(starts, content_ends) + 1, 0)) - 1
         clean = np.insert(clean, np.repeat(line_ends[short], width - fields[short]), ord(delimiter))
-    return Sifted(clean, starts[good], ends[good], rejects, +counts)
+    return Sifted(clean, starts[good], ends[good], rejects, +counts, rows_before[empty])
 
 
 def _is_garbled(data: bytes, dialect: Dialect) -> bool:
