@@ -1,7 +1,7 @@
 # Builds any source's image. `extractors build ID` fills in the arguments; by hand, from the root of a checkout:
 #   docker build -f docker/Dockerfile --build-arg KIND=built-in --build-arg EXTRA=kafka \
 #     --build-arg MODULE=extractors.sources.kafka .
-ARG BASE=python:3.11-slim-bookworm
+ARG BASE=docker.io/library/python:3.11-slim-bookworm
 # built-in or outside. It has no default, because podman skips a stage that only a default names.
 ARG KIND
 
@@ -43,6 +43,7 @@ COPY --from=code /opt/extractors /opt/extractors
 
 # A source from another package, whose wheels are in the context.
 FROM built-in AS outside
+COPY docker/requirements /opt/build/requirements
 COPY wheels /opt/build/wheels
 RUN --mount=type=secret,id=ca-bundle --mount=type=secret,id=index-url \
     --mount=type=bind,from=installer,source=/installer,target=/installer \

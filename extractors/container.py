@@ -31,7 +31,7 @@ def main() -> None:
 
 def _become_owner_of(output: Path) -> None:
     """A plain `docker run` starts as root, and would leave files that the folder's owner cannot change."""
-    with suppress(FileNotFoundError, PermissionError):  # nothing is mounted, or this user may not change
+    with suppress(OSError):  # nothing is mounted, this user may not change, or the owner is unknown here
         owner = output.stat()
         if os.geteuid() == 0 and owner.st_uid != 0:
             os.setgroups([])

@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from extractors import __version__
@@ -81,15 +82,21 @@ class Builder:
 
     def content_digest(self, recipe: Recipe) -> str:
         """Covers all that goes into the image. Unlike the image's own id, it does not depend on when that is built."""
-        base = image_name("base-image")
-        self.engine.build(self._context, *self._flags, "--target=base", f"--tag={base}")
         files = {path.relative_to(self._context).as_posix(): path for path in self._context.rglob("*")}
         files |= {wheel.name: wheel for wheel in recipe.wheels}
         digests = {
             name: hashlib.sha256(path.read_bytes()).hexdigest() for name, path in files.items() if path.is_file()
         }
-        parts = [self.engine.inspect(base)["RootFS"]["Layers"], self._arguments(recipe), digests]
+        parts = [self._base_layers, self._arguments(recipe), digests]
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+
+    @cached_property
+    def _base_layers(self) -> tuple[str, ...]:
+        base = image_name("base-image")
+        # BuildKit refuses a blank FROM, even in a stage that it does not build.
+        self.engine.build(self._context, *self._flags, "--build-arg=KIND=built-in", "--target=base", f"--tag={base}")
+        with scratch_folder() as folder:
+            return self.engine.save(base, folder / "base.tar").layers
 
     def _arguments(self, recipe: Recipe) -> dict[str, str]:
         return {

@@ -3,9 +3,10 @@
 import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 from nominal.core import NominalClient
-from nominal.core.container_image import ContainerImage, ContainerResources
+from nominal.core.container_image import ContainerImageStatus, ContainerResources
 from nominal.core.containerized_extractor import ContainerizedExtractor
 
 from extractors import __version__
@@ -51,17 +52,23 @@ class Registration:
             # Resources cannot be changed on a registered image, so they are part of what the tag stands for.
             content = f"{builder.content_digest(self.recipe)} {self.resources}"
             tag = f"{__version__}-{hashlib.sha256(content.encode()).hexdigest()[:12]}"
-            if extractor and (found := extractor.search_container_images(tag=tag)):
-                image = found[0]
+            image = next(iter(extractor.search_container_images(tag=tag)), None) if extractor else None
+            if image and image.status is ContainerImageStatus.FAILED:  # it would hold its tag for good
+                yield f"replacing {tag}, which the platform failed to process"
+                image.delete()
+                image = None
+            if extractor and image:
                 yield f"{tag} is already registered"
             else:
                 yield f"building {tag}"
-                built = self._build(builder)
-                extractor = extractor or client.create_containerized_extractor(
-                    self.name, description=self.loaded.source.description
-                )
-                yield f"uploading {tag}"
-                image = self._upload(builder, built, extractor, tag)
+                with scratch_folder() as folder:
+                    self._build(builder, archive := folder / f"{self.recipe.id}-{tag}.tar")
+                    extractor = extractor or client.create_containerized_extractor(
+                        self.name, description=self.loaded.source.description
+                    )
+                    yield f"uploading {tag}"
+                    declared = self.loaded.convert.registration_kwargs()
+                    image = extractor.register_image(archive, tag=tag, resources=self.resources, **declared)
             image.poll_until_ready()
             is_active = extractor.active_image is not None and extractor.active_image.rid == image.rid
             if self.activate and not is_active:
@@ -75,16 +82,7 @@ class Registration:
             raise InvalidConfig(f"Several extractors are named {self.name}: {rids}. Archive or rename all but one.")
         return found[0] if found else None
 
-    def _build(self, builder: Builder) -> str:
+    def _build(self, builder: Builder, archive: Path) -> None:
         built = builder.build(self.recipe)
-        details = builder.engine.inspect(built)
-        if (found := f"{details['Os']}/{details['Architecture']}") != PLATFORM:
+        if (found := builder.engine.save(built, archive).platform) != PLATFORM:
             raise InvalidConfig(f"{built} is for {found}, and the platform runs only {PLATFORM}. Check --base.")
-        return built
-
-    def _upload(self, builder: Builder, built: str, extractor: ContainerizedExtractor, tag: str) -> ContainerImage:
-        with scratch_folder() as folder:
-            archive = folder / f"{self.recipe.id}-{tag}.tar"
-            builder.engine.save(built, archive)
-            declared = self.loaded.convert.registration_kwargs()
-            return extractor.register_image(archive, tag=tag, resources=self.resources, **declared)

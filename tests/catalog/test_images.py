@@ -3,6 +3,7 @@
 import pytest
 
 from extractors import __version__
+from extractors.catalog.engine import Saved
 from extractors.catalog.images import BuildOptions, Recipe, building
 from tests.support.files import cli
 
@@ -14,8 +15,8 @@ class Recording:
     def build(self, _context, *options):
         self.builds.append(options)
 
-    def inspect(self, _image):
-        return {"RootFS": {"Layers": self.layers}}
+    def save(self, _image, _path):
+        return Saved("linux/amd64", self.layers)
 
 
 def digest(recipe, engine=None, **options):

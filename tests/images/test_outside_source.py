@@ -19,10 +19,11 @@ build-backend = "hatchling.build"
 [project]
 name = "pump"
 version = "1"
-dependencies = ["extractors", "iniconfig"]
+dependencies = ["extractors[ulog]", "iniconfig"]
 """
 MODULE = """
-import iniconfig
+import botocore.session, iniconfig, pyarrow.flight, pyulog
+from pyarrow.fs import S3FileSystem
 from nominal.experimental.extractor import manifest_extractor
 
 from extractors.runtime.declarations import TIMESTAMPS, common
@@ -30,6 +31,7 @@ from extractors.runtime.settings import ManifestSettings
 from extractors.runtime.source import Source
 from extractors.table.batch import Table
 
+botocore.session.get_session().get_service_model("kinesis")
 ROWS = [{"time": "2024-05-14T08:00:00Z", "flow": 1.5}]
 SOURCE = Source("pump", "Pump", "A pump.", ManifestSettings, lambda *_: [Table("pump", [ROWS])])
 
@@ -40,7 +42,7 @@ def convert(ctx, *, job):
 """
 
 
-def test_a_source_from_another_package_runs_on_the_shared_layers(tmp_path, monkeypatch):
+def test_a_source_from_another_package_has_whole_libraries_and_its_extras_over_the_shared_layers(tmp_path, monkeypatch):
     (tmp_path / "pyproject.toml").write_text(PYPROJECT)
     (tmp_path / "pump.py").write_text(MODULE)
     subprocess.run([sys.executable, "-m", "uv", "build", "--quiet", "--wheel"], cwd=tmp_path, check=True)

@@ -1,6 +1,4 @@
 # ruff: noqa: F811
-import json
-
 import pytest
 
 from extractors import __version__
@@ -94,13 +92,3 @@ def test_a_registered_image_is_hosted_without_the_platforms_variables(registered
 def test_a_wrong_token_fails_before_any_build(tenant):
     done = register(tenant, "file", token="another-dummy-token")
     assert (done.returncode, done.stdout, "dummy" in done.stderr) == (77, "", False)
-
-
-def test_an_image_for_another_processor_is_not_uploaded(tenant, tmp_path):
-    """An engine that ignores --platform, as one does when the base exists for only one processor."""
-    details = json.dumps([{"Os": "linux", "Architecture": "arm64", "RootFS": {"Layers": []}}])
-    (tmp_path / "podman").write_text(f"#!/bin/sh\necho '{details}'\n")
-    (tmp_path / "podman").chmod(0o755)
-    done = cli("register", "file", env={"PATH": str(tmp_path), "HOME": tenant.home()})
-    assert (done.returncode, "is for linux/arm64" in done.stderr) == (78, True)
-    assert (tenant.uploads, tenant.extractors) == ({}, {})

@@ -65,6 +65,10 @@ class _Services(
     def GetImage(self, request, context):
         return registry.GetImageResponse(image=self.tenant.images[request.rid])
 
+    def DeleteImage(self, request, context):
+        del self.tenant.images[request.rid]
+        return registry.DeleteImageResponse()
+
     def SearchImages(self, request, context):
         found = [image for image in self.tenant.images.values() if _matches(image, request.filter)]
         return registry.SearchImagesResponse(images=found)
