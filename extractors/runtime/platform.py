@@ -58,11 +58,21 @@ def client_of_profile(name: str, setting: str) -> NominalClient:
 
 @contextmanager
 def calling_platform(action: str) -> Iterator[None]:
-    """Turns the SDK's errors, of gRPC and REST alike, into ours. The SDK has already retried what can be."""
+    """Turns the SDK's errors, of gRPC and REST alike, into ours."""
     try:
         yield
     except (exceptions.NominalError, requests.RequestException) as error:
-        status = getattr(getattr(error, "response", None), "status_code", 0)
-        kind = _BY_EXCEPTION.get(type(error)) or _BY_STATUS.get(status, OutputFailed)
+        kind = _BY_EXCEPTION.get(type(error)) or _BY_STATUS.get(_status_of(error), OutputFailed)
         advice = " Check the platform's token, and what it may do." if kind is AccessDenied else ""
+        if isinstance(error, exceptions.NominalMultipartUploadFailed):
+            # Neither quoted nor chained, because the attempts' errors hold signed addresses.
+            cause = error.exceptions[-1].__cause__ or error.exceptions[-1]
+            reason = f"status {_status_of(cause)}" if _status_of(cause) else type(cause).__name__
+            raise OutputFailed(
+                f"Cannot {action}: sending a part to the platform's storage failed ({reason})."
+            ) from None
         raise kind(f"Cannot {action}: {str(error).rstrip('.')}.{advice}") from error
+
+
+def _status_of(error: BaseException) -> int:
+    return getattr(getattr(error, "response", None), "status_code", 0)

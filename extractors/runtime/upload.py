@@ -2,10 +2,12 @@
 
 import io
 import re
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
-from typing import BinaryIO, Final, cast
+from typing import BinaryIO, Final, TypeVar, cast
 
 from nominal.core import Dataset, DatasetFile, FileType, NominalClient
 from nominal.core.dataset_file import IngestStatus, IngestWaitType, wait_for_files_to_ingest
@@ -19,9 +21,12 @@ from extractors.table.layout import TIMESTAMP
 
 LONGEST_INGEST = timedelta(hours=1)
 PART_BYTES = 8 << 20
+RETRY_PAUSES = (1.0, 2.0, 4.0, 8.0, 15.0, 30.0)
 _MOST_PARTS = 10_000  # of a multipart upload
 _UNSAFE_IN_A_NAME = re.compile(r"[%{}']")  # the SDK refuses these, and outputs' names hold none of the others
 _TIMESTAMP_TYPE: Final = "epoch_nanoseconds"
+
+T = TypeVar("T")
 
 
 class Upload:
@@ -34,15 +39,29 @@ class Upload:
         self._units_set: dict[str, str] = {}
 
     def __call__(self, outputs: Sequence[Output]) -> None:
-        files = [self._send(output) for output in outputs]
-        with calling_platform(f"ingest into {self._dataset.rid}"):
-            _require_ingested(files)
+        files = [self._retrying(f"upload {output.path.name}", partial(self._send, output)) for output in outputs]
+        action, deadline = f"ingest into {self._dataset.rid}", time.monotonic() + LONGEST_INGEST.total_seconds()
+        ended = self._retrying(action, partial(_wait_for, files, deadline))
+        with calling_platform(action):
+            _require_ingested(ended)
         self._set_units({name: unit for output in outputs for name, unit in output.units.items()})
         self._run.counts["files ingested"] += len(files)
 
+    def _retrying(self, action: str, call: Callable[[], T]) -> T:
+        """The SDK's own retries last a few seconds, and leave out a gateway's 502 and 504."""
+        pauses = iter(RETRY_PAUSES)
+        while True:
+            try:
+                with calling_platform(action):
+                    return call()
+            except OutputFailed:
+                if (pause := next(pauses, None)) is None or self._run.stop.wait(pause):
+                    raise
+                self._run.counts["upload retries"] += 1
+
     def _send(self, output: Output) -> DatasetFile:
         name = _UNSAFE_IN_A_NAME.sub("_", output.path.name)
-        with calling_platform(f"upload {output.path.name}"), _InParts(output.path) as parts:
+        with _InParts(output.path) as parts:
             file = cast(BinaryIO, parts)
             if output.is_log:
                 return self._dataset.add_journal_json_from_io(
@@ -56,9 +75,12 @@ class Upload:
         wanted = dict(units.items() - self._units_set.items())
         if not wanted:
             return
-        with calling_platform(f"set the units of {listed(wanted)}"):
+
+        def apply() -> dict[str, str | None]:
             self._dataset.set_channel_units(wanted, allow_display_only_units=True)
-            found = {channel.name: channel.unit for channel in self._dataset.get_channels(names=list(wanted))}
+            return {channel.name: channel.unit for channel in self._dataset.get_channels(names=list(wanted))}
+
+        found = self._retrying(f"set the units of {listed(wanted)}", apply)
         for name, unit in wanted.items():
             if found.get(name) == unit:
                 self._units_set[name] = unit
@@ -106,12 +128,20 @@ def _find_dataset(client: NominalClient, rid: str) -> Dataset:
     return dataset
 
 
+def _wait_for(files: Sequence[DatasetFile], deadline: float) -> list[DatasetFile]:
+    """Those that have ended come first, since one failure ends the wait for the others."""
+    done, waiting = wait_for_files_to_ingest(
+        files,
+        poll_interval=timedelta(seconds=0.5),
+        timeout=timedelta(seconds=max(deadline - time.monotonic(), 0)),
+        return_when=IngestWaitType.FIRST_EXCEPTION,
+    )
+    return [*done, *waiting]
+
+
 def _require_ingested(files: Sequence[DatasetFile]) -> None:
     """The SDK's wait also ends for a file that is deleted, missing or in a state that it does not know."""
-    done, waiting = wait_for_files_to_ingest(
-        files, poll_interval=timedelta(seconds=0.5), timeout=LONGEST_INGEST, return_when=IngestWaitType.FIRST_EXCEPTION
-    )
-    for file in (*done, *waiting):
+    for file in files:
         if file.ingest_status is IngestStatus.FAILED:
             file.poll_until_ingestion_completed()  # raises, with the platform's reason
         if file.ingest_status is not IngestStatus.SUCCESS:

@@ -2,14 +2,19 @@
 import json
 import os
 import random
+import signal
+import traceback
+from contextlib import nullcontext
 
 import pyarrow as pa
 import pytest
 
 from extractors.errors import AccessDenied, InvalidConfig, OutputFailed
 from extractors.runtime import upload
+from extractors.runtime.settings import StopSettings
 from extractors.runtime.source import Checkpoint
 from extractors.table.batch import Table
+from tests.support import memory_source
 from tests.support.files import SECOND, T0, cli, extract
 from tests.support.memory_source import run_chunks, run_reader
 from tests.support.platform import serving_platform, tenant  # noqa: F401
@@ -77,6 +82,49 @@ def test_an_ingest_that_never_ends_fails_the_run(tenant, tmp_path, monkeypatch):
     tenant.statuses_of = lambda _: ["queued"]
     with pytest.raises(OutputFailed, match="QUEUED"):
         run_chunks([ROWS], tmp_path, **tenant.settings)
+
+
+@pytest.mark.parametrize(
+    "faults", [{"multipart-upload": [502]}, {"/parts/": [500] * 3}, {"v1/ingest": [504]}, {"batchGet": [502, 500]}]
+)
+def test_a_passing_fault_is_ridden_out(tenant, tmp_path, monkeypatch, faults):
+    monkeypatch.setattr(upload, "RETRY_PAUSES", (0, 0))
+    events, tenant.faults = [], faults
+    run_reader(queue(events), tmp_path, consumes=True, **tenant.settings)
+    assert [file.table.to_pydict() for file in tenant.files] == [COLUMNS]
+    assert (events, list(faults.values())) == (["acknowledged"], [[]])
+
+
+def test_a_lasting_fault_acknowledges_nothing_and_shows_no_signed_address(tenant, tmp_path, monkeypatch):
+    monkeypatch.setattr(upload, "RETRY_PAUSES", (0,))
+    events, tenant.faults = [], {"/parts/": [500] * 6}
+    with pytest.raises(OutputFailed, match=r"storage failed \(status 500\)") as raised:
+        run_reader(queue(events), tmp_path, consumes=True, **tenant.settings)
+    assert (events, tenant.files, tenant.uploads) == (["released"], [], {})
+    assert "signature=" not in "".join(traceback.format_exception(raised.value))
+
+
+def test_a_refusal_is_not_tried_again(tenant, tmp_path):
+    tenant.faults = {"v1/ingest": [403]}
+    with pytest.raises(AccessDenied):
+        run_chunks([ROWS], tmp_path, **tenant.settings)
+
+
+class EndlessSettings(memory_source.MemorySettings, StopSettings):
+    pass
+
+
+@pytest.mark.parametrize(("signals", "outcome"), [(1, "acknowledged"), (2, "released")])
+def test_one_stop_signal_lets_an_ingest_finish_and_a_second_gives_the_rows_back(
+    tenant, tmp_path, monkeypatch, signals, outcome
+):
+    monkeypatch.setattr(memory_source, "MemorySettings", EndlessSettings)
+    events, unsent = [], [signal.SIGTERM] * signals
+    tenant.statuses_of = lambda _: ["queued"] * 3 + ["success" if signals == 1 else "queued"]
+    tenant.on_poll = lambda: unsent and os.kill(os.getpid(), unsent.pop())
+    with pytest.raises(SystemExit) if signals == 2 else nullcontext():
+        run_reader(queue(events), tmp_path, consumes=True, **tenant.settings)
+    assert events == [outcome]
 
 
 def test_a_unit_is_set_once_its_channel_has_had_a_value(tenant, tmp_path, caplog):

@@ -47,6 +47,9 @@ class RestHandler(BaseHTTPRequestHandler):
             self.body = zstandard.decompress(self.body)
         if self.command != "PUT" and self.headers["Authorization"] != f"Bearer {TOKEN}":  # a part's address is signed
             return self._reply(401, {"errorCode": "UNAUTHORIZED"})
+        for word, statuses in self.tenant.faults.items():
+            if statuses and word in address.path:
+                return self._reply(statuses.pop(0), {"errorCode": "INTERNAL"})
         for method, pattern, function in _ROUTES:
             if method == self.command and (found := pattern.fullmatch(unquote(address.path).removeprefix("/api"))):
                 return self._reply(200, function(self, *found.groups()))
@@ -77,7 +80,13 @@ class RestHandler(BaseHTTPRequestHandler):
 
     @_route("POST", r"/upload/v1/multipart-upload/(\w+)")
     def sign_part(self, upload):
-        return ingest_api.SignPartResponse(60, {}, f"{self.tenant.url}/parts/{upload}/{self.query['partNumber']}")
+        return ingest_api.SignPartResponse(
+            60, {}, f"{self.tenant.url}/parts/{upload}/{self.query['partNumber']}?signature=dummy"
+        )
+
+    @_route("POST", r"/upload/v1/multipart-upload/(\w+)/abort")
+    def abort(self, upload):
+        del self.tenant.uploads[upload]
 
     @_route("PUT", r"/parts/(\w+)/(\d+)")
     def put_part(self, upload, number):
