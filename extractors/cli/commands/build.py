@@ -10,7 +10,7 @@ from extractors.cli.image_options import builder_for, chosen, image_options
 @image_options
 @click.option("--platform", metavar="OS/ARCH", help="Such as linux/amd64. Default: this machine's.")
 def command(ids: Sequence[str], everything: bool, **options: Any) -> None:
-    """Build sources' images with docker or podman, and print their names and sizes."""
+    """Build sources' images. Uses docker or podman, and prints their names and sizes."""
     recipes = chosen(ids, everything)
     with builder_for(**options) as builder:
         for recipe in recipes:

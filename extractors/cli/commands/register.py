@@ -16,7 +16,7 @@ from extractors.startup import fast_imports, log_to_stderr
 @click.option("--activate/--no-activate", default=True, help="--no-activate registers the image and leaves it staged.")
 @click.option("--dry-run", is_flag=True, help="Print the plan, and do nothing.")
 def command(ids: Sequence[str], everything: bool, profile: str, activate: bool, dry_run: bool, **options: Any) -> None:
-    """Build sources' images, register them with the ingest platform, and activate them."""
+    """Put sources on the ingest platform. Builds their images, registers them, and activates them."""
     log_to_stderr()
     recipes = chosen(ids, everything)
     with fast_imports():
