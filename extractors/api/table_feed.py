@@ -55,7 +55,7 @@ class TableFeed:
         self._lock = threading.Lock()
 
     def batches(self) -> Generator[Delivered | None]:
-        job, table, was_cut = self._job, None, False
+        job, table = self._job, None
         with job.reading() as items:
             try:
                 for item in items:
@@ -64,14 +64,14 @@ class TableFeed:
                     elif item.kind != "log":
                         outcome = job.write(self._stoppable(table := item), self._path, keeps_rejects=True)
                         yield from self._slices(table.name, outcome)
-                        if was_cut := outcome.was_cut:
+                        if outcome.was_cut:
                             break
             except _Stopped:
                 return
         if job.run.stop.is_set() and not job.summary.rows:
             return
         job.require_a_result(table)
-        if job.may_save_state(was_cut):
+        if job.may_save_state:
             self._reach(Checkpoint())
 
     def close(self) -> None:

@@ -12,6 +12,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from extractors.errors import InvalidConfig, MalformedInput, NoData, listed, shown, suggestion
+from extractors.runtime.delivery import Resumable
 from extractors.runtime.destinations import open_location
 from extractors.runtime.environment import Environment
 from extractors.runtime.redaction import scrubbed_error
@@ -75,6 +76,8 @@ class Job(Generic[S]):
             run.state = State(open_location(own_url, run, settings), source.id, identity)
         run.cursor = self._cursor()
         self.summary = Summary()
+        self.may_save_state = True
+        """False once a table is cut whose source's own state may already count the rest of it."""
         self._carried_times: dict[str, Entries] = {}
         self._readings: dict[str, TimeReading] = {}
 
@@ -122,11 +125,10 @@ class Job(Generic[S]):
             run.state.cursor = run.cursor.mark
         if outcome.was_cut:
             run.stopped_by = "MAX_RECORDS"
+            self.may_save_state = isinstance(table, Resumable) or bool(run.cursor and run.cursor.remembering)
+        if isinstance(table, Resumable):
+            table.on_written(outcome.rows)
         return outcome
-
-    def may_save_state(self, was_cut: bool) -> bool:
-        """A source's own state may already count the rest of a table that was cut. The cursor never does."""
-        return not was_cut or bool(self.run.cursor and self.run.cursor.remembering)
 
     def report_rejects(self) -> None:
         for reject in self.summary.first_rejects:

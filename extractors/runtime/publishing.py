@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
-from extractors.runtime.delivery import Delivery, Resumable
+from extractors.runtime.delivery import Delivery
 from extractors.runtime.destinations import destinations
 from extractors.runtime.job import Job
 from extractors.runtime.outputs import Output, OutputFolder
@@ -52,7 +52,7 @@ def _deliver_all(
     single_format: str | None,
 ) -> None:
     file_format = single_format or getattr(job.settings, "output_format", "parquet")
-    summary, was_cut, last_table = job.summary, False, None
+    summary, last_table = job.summary, None
     empty: tuple[Path, str, Output] | None = None
     for item in items:
         if isinstance(item, Checkpoint):
@@ -65,15 +65,13 @@ def _deliver_all(
             continue
         last_table, path = item, folder.reserve()
         outcome = job.write(item, path, file_format, keeps_rejects=single_format is None)
-        if isinstance(item, Resumable):
-            item.on_written(outcome.rows)
         output = Output(path, outcome.rows, outcome.layout.tags, outcome.layout.units)
         if outcome.rows:
             folder.stage(path, item.name, "jsonl" if item.kind == "log" else file_format, output)
         elif item.kind != "log":
             empty = empty or (path, item.name, output)
         _stage_rejects(outcome, folder, kept=single_format is None)
-        if was_cut := outcome.was_cut:
+        if outcome.was_cut:
             break
     job.require_a_result(last_table)
     if not summary.rows:
@@ -82,7 +80,7 @@ def _deliver_all(
             job.write(Table(job.source.id, [], overrides={"timestamp_column": "@now"}), path, file_format)
             empty = path, job.source.id, Output(path)
         folder.stage(empty[0], empty[1], file_format, empty[2])
-    delivery.deliver(job.may_save_state(was_cut) or isinstance(last_table, Resumable))
+    delivery.deliver(job.may_save_state)
 
 
 def _stage_rejects(outcome: Outcome, folder: OutputFolder, kept: bool) -> None:
