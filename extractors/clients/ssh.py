@@ -58,8 +58,11 @@ class SshTunnel(SshLogin):
 
 def _tunnel(value: Any) -> Any:
     if isinstance(value, str) and not value.lstrip().startswith("{") and ": " not in value:
-        url = urlsplit(value if "://" in value else f"ssh://{value}")
-        parts = {"host": url.hostname, "port": url.port, "username": url.username, "password": url.password}
+        try:
+            url = urlsplit(value if "://" in value else f"ssh://{value}")
+            parts = {"host": url.hostname, "port": url.port, "username": url.username, "password": url.password}
+        except ValueError:  # its own words may quote a piece of a password
+            raise ValueError("expected user@host:port. A password with odd characters goes in a mapping") from None
         return {name: unquote(str(part)) for name, part in parts.items() if part}
     value = parse_document(value, "SSH_TUNNEL") if isinstance(value, str) else value
     if not isinstance(value, dict):
@@ -149,7 +152,7 @@ def tunnel(settings: TunnelSettings, server: Endpoint, run: Run) -> Iterator[End
         try:
             # Opened ahead, because a driver would report only that its connection was closed.
             waiting = [open_channel()]
-        except paramiko.SSHException as error:
+        except (paramiko.SSHException, EOFError) as error:
             forbidden = getattr(error, "code", None) == paramiko.common.OPEN_FAILED_ADMINISTRATIVELY_PROHIBITED
             raise (AccessDenied if forbidden else SourceUnavailable)(
                 f"The SSH host {hop.host} could not forward to {target.host}:{target.port}: {error}."
@@ -223,6 +226,8 @@ def _transport(client: "paramiko.SSHClient") -> "paramiko.Transport":
 
 def _private_key(login: SshLogin, run: Run) -> "paramiko.PKey | None":
     import paramiko
+    from cryptography.exceptions import UnsupportedAlgorithm
+    from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, load_pem_private_key
 
     if login.key_file:
         try:
@@ -234,6 +239,13 @@ def _private_key(login: SshLogin, run: Run) -> "paramiko.PKey | None":
     else:
         return None
     passphrase = login.passphrase.get_secret_value() if login.passphrase else None
+    with suppress(ValueError, TypeError, UnsupportedAlgorithm):  # paramiko does not read PKCS #8, OpenSSL's default
+        secret = passphrase.encode() if passphrase and "ENCRYPTED" in text else None
+        text = (
+            load_pem_private_key(text.encode(), secret)
+            .private_bytes(Encoding.PEM, PrivateFormat.OpenSSH, NoEncryption())
+            .decode()
+        )
     for kind in (paramiko.Ed25519Key, paramiko.ECDSAKey, paramiko.RSAKey):
         with suppress(paramiko.SSHException, ValueError, IndexError):
             return kind.from_private_key(io.StringIO(text.strip() + "\n"), passphrase)
@@ -245,30 +257,51 @@ def _private_key(login: SshLogin, run: Run) -> "paramiko.PKey | None":
 
 def _trust(client: "paramiko.SSHClient", login: SshLogin, run: Run) -> None:
     import paramiko
-    from paramiko.hostkeys import InvalidHostKey
 
     pinned = (login.host_key or "").split()
     name = login.host if login.port == 22 else f"[{login.host}]:{login.port}"
-    for word in pinned:
-        # Recording a whole key makes the host present one of that type.
+    lines = _known_hosts(login, run)
+    revoked = {word for words in lines if words[0] == "@revoked" for word in words}
+    recorded = [words[2] for words in lines if any(_is_host(entry, name) for entry in words[0].split(","))]
+    keys = []
+    for word in (word for word in (*pinned, *recorded) if word not in revoked):
         with suppress(ValueError, paramiko.SSHException, paramiko.UnknownKeyType):
             blob = base64.b64decode(word, validate=True)
-            kind = paramiko.Message(blob).get_text()
-            client.get_host_keys().add(name, kind, paramiko.PKey.from_type_string(kind, blob))
-    try:
-        if login.known_hosts:
-            client.load_system_host_keys(str(run.local_path(login.known_hosts)))
-        elif not pinned and not run.hosted:
-            client.load_system_host_keys()
-    except (OSError, ValueError, InvalidHostKey) as error:
-        raise InvalidConfig(f"Cannot read {login.known_hosts or '~/.ssh/known_hosts'}: {error}.") from None
+            keys.append(paramiko.PKey.from_type_string(paramiko.Message(blob).get_text(), blob))
+    # Recording a key makes the host present one of that type. paramiko can record only one of each.
+    if len({key.get_name() for key in keys}) == len(keys):
+        for key in keys:
+            client.get_host_keys().add(name, key.get_name(), key)
+    trusted = {*map(_fingerprint, keys), *(word.rstrip("=") for word in pinned)}
 
     class Fingerprints(paramiko.MissingHostKeyPolicy):
         def missing_host_key(self, client: paramiko.SSHClient, hostname: str, key: paramiko.PKey) -> None:
-            if _fingerprint(key) not in (word.rstrip("=") for word in pinned):
-                raise _untrusted(login, key, "is not the one given" if pinned else "is not known")
+            if _fingerprint(key) not in trusted:
+                raise _untrusted(login, key, "is not the one given" if trusted else "is not known")
 
     client.set_missing_host_key_policy(Fingerprints())
+
+
+def _known_hosts(login: SshLogin, run: Run) -> list[list[str]]:
+    """The words of each line. paramiko's own reader gives up at a marker such as `@cert-authority`."""
+    path = Path("~/.ssh/known_hosts").expanduser() if not (login.host_key or run.hosted) else None
+    if login.known_hosts:
+        path = run.local_path(login.known_hosts)
+    elif not (path and path.exists()):
+        return []
+    try:
+        lines = path.read_text(errors="replace").splitlines()
+    except OSError as error:
+        raise InvalidConfig(f"Cannot read {path}: {error.strerror}.") from None
+    return [words for words in map(str.split, lines) if len(words) >= 3 and not words[0].startswith("#")]
+
+
+def _is_host(entry: str, name: str) -> bool:
+    import paramiko
+
+    with suppress(ValueError, AssertionError):  # a damaged hash
+        return entry == (paramiko.HostKeys.hash_host(name, entry) if entry.startswith("|1|") else name)
+    return False
 
 
 def _fingerprint(key: "paramiko.PKey") -> str:

@@ -139,3 +139,30 @@ def test_a_tunnel_lost_in_mid_result_is_never_a_short_table(host, select):
     with relay(host.port, cut_after=500_000) as cutting, pytest.raises(SourceUnavailable):
         query = "select n, repeat('x', 200) from generate_series(%(n)s, 90000) n"
         select(query=query, ssh_tunnel={**host.login, "port": cutting.port})
+
+
+def test_known_hosts_may_hold_markers_hashes_and_old_keys(host, home):
+    name, path = f"[127.0.0.1]:{host.port}", home / ".ssh/known_hosts"
+    old = (host.folder / "stranger.pub").read_text()
+    path.write_text(f"{name} {host.host_key}\n{name} {old}")
+    subprocess.run([program("ssh-keygen"), "-Hf", path], check=True, capture_output=True)
+    path.write_text(f"@cert-authority *.example.com {old}|1|damaged {old}{path.read_text()}")
+    assert logs_in(host, host_key=None)
+    path.write_text(f"{name} {host.host_key}\n@revoked * {host.host_key}\n")
+    with pytest.raises(AccessDenied, match="is not known"):
+        logs_in(host, host_key=None)
+
+
+@pytest.mark.parametrize("passphrase", ["", PASSPHRASE])
+def test_a_key_in_pkcs8(host, home, passphrase):
+    key = home / "key"
+    key.touch(0o600)
+    key.write_bytes((host.folder / "ecdsa").read_bytes())
+    subprocess.run([program("ssh-keygen"), "-qp", "-m", "PKCS8", "-N", passphrase, "-f", key], check=True)
+    assert logs_in(host, key_file=key, passphrase=passphrase or None)
+
+
+def test_an_address_that_cannot_be_read_is_not_repeated(select):
+    with pytest.raises(InvalidConfig, match="user@host:port") as refusal:
+        select(ssh_tunnel="ann:hunter/22@127.0.0.1")
+    assert "hunter" not in str(refusal.value)

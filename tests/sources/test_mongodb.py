@@ -171,7 +171,7 @@ def test_filters_take_extended_json(store):
 
 def test_projection_sort_and_limit(store):
     store.add(1, 2, 0)
-    for sort in ({"n": -1}, [["n", "desc"]]):
+    for sort in ({"n": -1}, [["n", "desc"]], "-n", "n desc, time", [{"n": -1}]):
         assert store.extract(projection={"_id": 0, "n": 1}, sort=sort, limit=2, batch_size=1).table.drop(
             ["timestamp"]
         ).to_pydict() == {"n": [2, 1]}
@@ -279,3 +279,9 @@ def test_the_documented_job(store):
     variables = json.dumps({"PLANT_URL": store.server.url})
     result = run(convert, store.folder / "out", config=ROOT / "docs/examples/mongodb.yaml", vars=variables)
     assert result.columns == {"timestamp": [T0 + SECOND, T0 + 2 * SECOND], "level": [3, 2], "sensor.id": ["P1", "P1"]}
+
+
+@pytest.mark.parametrize("settings", [{"sort": [1]}, {"sort": {"n": "up"}}, {"projection": [{"n": 1}]}])
+def test_a_sort_or_projection_of_the_wrong_shape_is_refused(store, settings):
+    with pytest.raises(InvalidConfig, match=r"SORT|PROJECTION"):
+        store.extract(**settings)

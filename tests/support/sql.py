@@ -13,8 +13,10 @@ import pytest
 from extractors.sources.database import convert
 from extractors.sources.database.address import parse_url
 from extractors.testing import run
+from tests.support import debian
 
 EXTERNAL = {name: f"EXTRACTORS_TEST_{name.upper()}_URL" for name in ("sqlserver", "oracle")}
+SQL_SERVER_LIBRARIES = ["libltdl7", "libkrb5-3", "libgssapi-krb5-2"]
 SERVERS = ["postgres", "mysql"]
 INSTALLED = [*SERVERS, "sqlite"]
 ENGINES = [*INSTALLED, *(pytest.param(name, marks=pytest.mark.needs_external_server) for name in EXTERNAL)]
@@ -79,6 +81,7 @@ class Database:
             return cls(engine, server, folder, table)
         if EXTERNAL[engine] not in os.environ:
             pytest.skip(f"{EXTERNAL[engine]} is not set")
+        debian.install(*SQL_SERVER_LIBRARIES)
         server = ExternalServer(os.environ[EXTERNAL[engine]])
         request.addfinalizer(lambda: server.execute(f"drop table if exists {table}"))
         return cls(engine, server, folder, table)

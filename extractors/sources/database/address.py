@@ -3,12 +3,15 @@
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 from urllib.parse import parse_qsl, unquote
 
 from extractors.errors import AccessDenied, InvalidConfig, listed, shown, suggestion
 from extractors.runtime.network import check_host
 from extractors.runtime.redaction import add_secret
-from extractors.sources.database.settings import DatabaseSettings
+
+if TYPE_CHECKING:
+    from extractors.sources.database.settings import DatabaseSettings
 
 _ENGINES = {
     "postgresql": "postgresql",
@@ -67,7 +70,7 @@ class Address:
             check_host(host.partition("\\")[0], hosted)
 
 
-def address_of(settings: DatabaseSettings) -> Address:
+def address_of(settings: "DatabaseSettings") -> Address:
     address = parse_url(settings.url) if settings.url else Address("sqlite", str(settings.source))
     if settings.engine and _ENGINES.get(settings.engine.lower()) != address.engine:
         raise InvalidConfig(f"The database's type is given as {shown(settings.engine)}, but URL is {address.engine}.")

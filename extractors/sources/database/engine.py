@@ -74,6 +74,14 @@ class Engine(ABC):
         """Whether it may stand in the FROM clause of another."""
         return True
 
+    def can_reread(self, statement: Statement) -> bool:
+        """Whether running it again is cheap and gives the same rows, so that they need no scratch space."""
+        return False
+
+    def sorts_as_the_cursor(self, statement: Statement, column: str, kind: Kind) -> bool:
+        """Whether ORDER BY `column`, which calls the statement's result `q`, gives the cursor's own order."""
+        return kind not in (Kind.TEXT, Kind.ANY, Kind.OTHER)
+
     def default_table(self) -> str:
         raise InvalidConfig("Give QUERY or TABLE.")
 

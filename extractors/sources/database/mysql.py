@@ -35,6 +35,7 @@ _OPTIONS = (
 _SESSION = (
     # The server drops a reader that pauses for a minute, and may be set to cut every result short.
     "SET time_zone = '+00:00', net_write_timeout = 3600, sql_select_limit = 18446744073709551615",
+    "SET group_concat_max_len = GREATEST(@@group_concat_max_len, @@max_allowed_packet)",  # it cuts at 1 KiB, silently
     "SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY",
     "START TRANSACTION WITH CONSISTENT SNAPSHOT",
 )

@@ -70,7 +70,11 @@ class Prepared:
             self._connection._read_packet()  # the end of the list
         return [
             Definition(
-                packet.name, packet.type_code, bool(packet.flags & FLAG.UNSIGNED), packet.charsetnr == _BINARY_CHARSET
+                packet.name,
+                packet.type_code,
+                unsigned=bool(packet.flags & FLAG.UNSIGNED),
+                binary=packet.charsetnr == _BINARY_CHARSET,
+                zero_filled=bool(packet.flags & FLAG.ZEROFILL),
             )
             for packet in packets
         ]

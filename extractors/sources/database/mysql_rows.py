@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from pymysql.constants import FIELD_TYPE
 
 from extractors.clients.databases import values
@@ -40,6 +41,7 @@ class Definition(NamedTuple):
     code: int
     unsigned: bool
     binary: bool
+    zero_filled: bool
 
     @property
     def field(self) -> Field:
@@ -88,7 +90,9 @@ def _variable(wire: Wire, starts: Ints, ends: Ints, valid: Mask, definition: Def
         return arrays.from_numpy(wire.read(starts, ">u8") >> (64 - 8 * (ends - starts)).astype(np.uint64), valid)
     raw = arrays.nullify(wire.binary(starts, ends), ~valid)
     if kind is Kind.DECIMAL:
-        return values.decimals(raw.view(pa.string()), keep_types)
+        digits = raw.view(pa.string())
+        digits = pc.replace_substring_regex(digits, r"^0+(\d)", r"\1") if definition.zero_filled else digits
+        return values.decimals(digits, keep_types)
     return raw if definition.binary and code != FIELD_TYPE.JSON else values.utf8(raw, definition.name)
 
 

@@ -1,11 +1,13 @@
 """Having the server leave out the rows that a run does not want: those before its cursor, and other shards'."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
 
 from extractors.clients.databases.bounds import Bounds, Range, take_share_of_window, wants_cursor_order
 from extractors.errors import InvalidConfig, listed, shown, suggestion
@@ -17,7 +19,6 @@ from extractors.table.batch import Batch, Chunk
 from extractors.table.flatten import to_batch
 from extractors.table.text import as_text
 
-_SORTS_AS_THE_CURSOR = (Kind.INTEGER, Kind.DECIMAL, Kind.FLOAT, Kind.ZONED_TIME, Kind.LOCAL_TIME)
 _ODD_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -40,6 +41,8 @@ def narrow(statement: Statement, fields: Sequence[Field], engine: Engine) -> Nar
     share_by = None
     if run.shard.count > 1 and not take_share_of_window(settings, run):
         share_by = settings.shard_column or next(iter(named))
+    if run.cursor and run.cursor.remembering and re.search(r"\b(limit|top|fetch (first|next))\b", statement.outline):
+        run.note("QUERY limits its rows before the cursor picks the new ones. To read in pages, use MAX_RECORDS.")
     aliases = Counter((field.alias or field.name).casefold() for field in fields)
     if not engine.can_nest(statement) or "" in aliases or len(aliases) < len(fields):
         if run.cursor or share_by:
@@ -60,16 +63,17 @@ def narrow(statement: Statement, fields: Sequence[Field], engine: Engine) -> Nar
     if not conditions and not sort_by:
         return Narrowed(statement, share_by=share_by)
     where = [part for index, test in enumerate(conditions) for part in (" AND (" if index else " WHERE (", test, ")")]
-    nested = Statement.of(
-        "SELECT * FROM (", statement, ") q", *where, f" ORDER BY {column(sort_by)}" if sort_by else ""
-    )
-    return Narrowed(nested, sort_by is not None and named[sort_by].kind in _SORTS_AS_THE_CURSOR, share_by)
+    unsorted = Statement.of("SELECT * FROM (", statement, ") q", *where)
+    nested = Statement.of(unsorted, f" ORDER BY {column(sort_by)}" if sort_by else "")
+    is_ordered = sort_by and engine.sorts_as_the_cursor(unsorted, column(sort_by), named[sort_by].kind)
+    return Narrowed(nested, bool(is_ordered), share_by)
 
 
 def own_share(chunk: Chunk, column: str, shard: Shard) -> Batch:
     """Shards' state files depend on this hash, so it must never change."""
     batch = to_batch(chunk)
     text = as_text(batch.columns[column]).fill_null(arrays.text_scalar(""))
+    text = pc.replace_substring_regex(text, r"\.0$", "")  # the rows around it decide whether 1 comes as 1.0
     offsets, data = arrays.text_bytes(text)
     places = np.arange(len(data)) - np.repeat(offsets[:-1], np.diff(offsets))
     mixed = (places.astype(np.uint64) << np.uint64(8) | data) * _ODD_MULTIPLIER

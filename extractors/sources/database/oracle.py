@@ -42,11 +42,13 @@ _SESSION = (
     "SET TRANSACTION READ ONLY",
 )
 _OPTIONS = ("service_name", "sid", "protocol", "ssl_server_cert_dn", "wallet_location", "wallet_password")
+_NO_SERVICE = ("DPY-6001", "ORA-12514")
 _BY_CODE: dict[str, type[ExtractionError]] = {
-    **dict.fromkeys(("DPY-6001", "DPY-6003", "ORA-00942", "ORA-12505", "ORA-12514"), SourceNotFound),
+    **dict.fromkeys((*_NO_SERVICE, "DPY-6003", "ORA-00942", "ORA-12505"), SourceNotFound),
     **dict.fromkeys(("DPY-4001", "ORA-01017", "ORA-01031", "ORA-01045", "ORA-28000", "ORA-28001"), AccessDenied),
     **dict.fromkeys(("DPY-1001", "DPY-4011", "DPY-4024", "DPY-6000", "DPY-6005"), SourceUnavailable),
     **dict.fromkeys(("ORA-00028", "ORA-01033", "ORA-01089", "ORA-01555", "ORA-03113"), SourceUnavailable),
+    **dict.fromkeys(("ORA-00018", "ORA-00020", "ORA-01034", "ORA-01466", "ORA-03114", "ORA-03135"), SourceUnavailable),
 }
 
 
@@ -69,15 +71,15 @@ class Oracle(Engine):
         if "wallet_location" in options:
             options["wallet_location"] = str(self.run.local_path(options["wallet_location"]))
         host, port = tunnel or (address.host, address.port)
-        self._connection = oracledb.connect(
-            user=address.user,
-            password=address.password,
-            host=host,
-            port=port,
-            tcp_connect_timeout=CONNECT_SECONDS,
-            expire_time=1,
-            **options,
-        )
+        login = {"user": address.user, "password": address.password, "host": host, "port": port}
+        connect = partial(oracledb.connect, tcp_connect_timeout=CONNECT_SECONDS, expire_time=1)
+        try:
+            self._connection = connect(**login, **options)
+        except oracledb.Error as error:
+            if not any(code in str(error) for code in _NO_SERVICE) or {"sid", "service_name"} & address.options.keys():
+                raise
+            options["sid"] = options.pop("service_name")  # as SQLAlchemy reads the URL's path
+            self._connection = connect(**login, **options)
         cleanup.callback(self._close)
         with self._connection.cursor() as cursor:
             for command in _SESSION:
@@ -85,13 +87,13 @@ class Oracle(Engine):
 
     def describe(self, statement: Statement) -> list[Field]:
         with self._connection.cursor() as cursor:
-            cursor.parse(statement.text(":{}".format))
+            cursor.parse(statement.shared_text(":p{}".format))
             return [field_of(column) for column in cursor.description or ()]
 
     def rows(self, statement: Statement, fields: Sequence[Field]) -> Iterator[Chunk]:
-        bound = list(map(without_zone, statement.values))
+        bound = dict(zip(map("p{}".format, statement.first_places), map(without_zone, statement.values), strict=True))
         printed = [field.type in _PRINTED_AS for field in fields]
-        for frame in self._connection.fetch_df_batches(selecting(statement, fields), bound, BATCH_ROWS):
+        for frame in self._connection.fetch_df_batches(selecting(statement, fields), bound or None, BATCH_ROWS):
             for batch in pa.table(frame).to_batches():
                 yield partial(decode, batch, fields, printed, self.settings.keep_types)
 
@@ -121,8 +123,14 @@ def field_of(column: Any) -> Field:
 
 
 def selecting(statement: Statement, fields: Sequence[Field]) -> str:
-    columns = (
-        _SELECTED_AS.get(field.type, "{0}").format(f"q.{Oracle.dialect.quote(field.name)}") + f" c{index}"
-        for index, field in enumerate(fields)
+    query, names = statement.shared_text(":p{}".format), [field.name for field in fields]
+    # A name that is repeated or holds a quote cannot be referred to. WITH numbers them, but does not nest in itself.
+    is_numbered = len(set(names)) < len(names) or any('"' in name for name in names)
+    names = [f"c{index}" if is_numbered else Oracle.dialect.quote(name) for index, name in enumerate(names)]
+    columns = ", ".join(
+        _SELECTED_AS.get(field.type, "{0}").format(f"q.{name}") + f" c{index}"
+        for index, (name, field) in enumerate(zip(names, fields, strict=True))
     )
-    return f"SELECT {', '.join(columns)} FROM ({statement.text(':{}'.format)}) q"
+    if is_numbered:
+        return f"WITH q({', '.join(names)}) AS ({query}) SELECT {columns} FROM q"
+    return f"SELECT {columns} FROM ({query}) q"

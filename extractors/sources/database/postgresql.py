@@ -1,8 +1,9 @@
 """PostgreSQL, streamed by ADBC with binary COPY."""
 
+import json
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from datetime import date, datetime
 from decimal import Decimal
@@ -46,10 +47,14 @@ _SELECTED_AS = {
     **dict.fromkeys(("numeric", "uuid", "json", "jsonb", "interval"), "{0}::text"),
     **dict.fromkeys(("list", "exact list", "record"), "pg_catalog.to_json({0})::text"),
     "money": "{0}::numeric::text",
+    "money list": "pg_catalog.to_json({0}::numeric[])::text",
     "oid": "{0}::int8",
 }
 _AS_PRINTED = "CASE WHEN {0} IS NOT NULL THEN pg_catalog.concat({0}) END"
 _DAYS_BEFORE_2000 = 10_957
+# These may hold numbers that a list of floats would round, and so may any type that is not built in.
+_EXACT_LISTS = ("_numeric", "_json", "_jsonb", "_record", "")
+_UNMATCHED_EXPRESSION = ("42803", "42P10")  # in GROUP BY, or in the ORDER BY of a SELECT DISTINCT
 
 _FILE_OPTIONS = ("sslrootcert", "sslcert", "sslkey", "sslcrl")
 _HOSTED_OPTIONS = (
@@ -84,6 +89,7 @@ class PostgreSql(Engine):
         quoted=rf"[eE]'(?:[^'\\]|\\.|'')*+'|{STRING}|{QUOTED_NAME}|\$(?P<tag>(?:[^\W\d]\w*)?)\$.*?\$(?P=tag)\$",
         comment=NESTING_COMMENT,
         own_placeholders=r"\$\d+",
+        typed_literals=("interval", "date", "time", "timestamp", "timestamptz"),
         binds_lists=True,
         as_bytes='CAST({} AS text) COLLATE "C"',
         hashed="('x' || left(md5({column}::text), 7))::bit(28)::int % {count}",
@@ -110,8 +116,9 @@ class PostgreSql(Engine):
         # COALESCE with an untyped null gives a domain's base type.
         types = ", ".join(f"pg_typeof(COALESCE(c{index}, NULL))" for index in range(len(names)))
         found = self._adbc.fetch(
-            f"SELECT t.typname::text, t.typcategory::text FROM (SELECT 1) one LEFT JOIN (SELECT * FROM ({query}) q "
-            f"LIMIT 0) {_numbered(len(names))} ON true, unnest(ARRAY[{types}]) WITH ORDINALITY u(type, place) "
+            "SELECT CASE WHEN t.typnamespace = 'pg_catalog'::regnamespace THEN t.typname::text ELSE '' END, "
+            f"t.typcategory::text FROM (SELECT 1) one LEFT JOIN (SELECT * FROM ({query}) q LIMIT 0) "
+            f"{_numbered(len(names))} ON true, unnest(ARRAY[{types}]) WITH ORDINALITY u(type, place) "
             "JOIN pg_catalog.pg_type t ON t.oid = u.type ORDER BY u.place"
         )
         kinds = [_type_name(*row) for row in found]
@@ -132,7 +139,7 @@ class PostgreSql(Engine):
         if not isinstance(error, ERRORS):
             return None
         reason = re.split(r"\nLINE \d|\nQuery was:|\. SQLSTATE:", str(error))[0]
-        reason = re.sub(r"^.*?(ERROR|FATAL): +|^.*\[libpq\] *", "", reason)
+        reason = re.sub(r"^(?s:.*?)(ERROR|FATAL): +|^.*\[libpq\] *", "", reason)
         state = getattr(error, "sqlstate", None) or ""
         if state:
             return _BY_STATE.get(state) or _BY_STATE.get(state[:2], RequestRejected), reason
@@ -149,7 +156,7 @@ class PostgreSql(Engine):
                 raise AccessDenied(f"A hosted run does not take the option {shown(name)} in URL.")
             if not name.isidentifier():
                 raise InvalidConfig(f"URL has the unknown option {shown(name)}.")
-            if name in _FILE_OPTIONS and value != "system":
+            if name in _FILE_OPTIONS and (name, value) != ("sslrootcert", "system"):
                 given[name] = str(run.local_path(value))
         keys = {"connect_timeout": str(CONNECT_SECONDS), "application_name": "extractors", "keepalives_idle": "60"}
         keys |= (_NOTHING_AMBIENT if run.hosted else {}) | given
@@ -174,11 +181,12 @@ class PostgreSql(Engine):
         given = statement.values
         if not given:
             return statement.text()
-        types = self._parameter_types(statement)
-        self._set({f"extractors.p{n}": _spelled(value) for n, value in enumerate(given, 1) if value is not None})
+        types, places = self._parameter_types(statement), statement.first_places
+        spelled = {place: _spelled(given[place - 1], types[place - 1]) for place in places}
+        self._set({f"extractors.p{place}": text for place, text in spelled.items()})
 
         def placeholder(number: int) -> str:
-            value = "NULL" if given[number - 1] is None else f"current_setting('extractors.p{number}')"
+            value = "NULL" if given[number - 1] is None else f"current_setting('extractors.p{places[number - 1]}')"
             return f"CAST({value} AS {types[number - 1]})"
 
         return statement.text(placeholder)
@@ -189,22 +197,27 @@ class PostgreSql(Engine):
         if "unknown" not in types:
             return types
         self._adbc.execute("SAVEPOINT typing")
+        numbers = list(range(1, len(types) + 1))
         while True:
+            text = statement.text(lambda number: f"${numbers[number - 1]}")
             try:
-                self._adbc.execute(f"PREPARE extractors({', '.join(types)}) AS {statement.text('${}'.format)}")
+                self._adbc.execute(f"PREPARE extractors({', '.join(types)}) AS {text}")
                 break
             except adbc_driver_manager.Error as error:
-                untyped = re.search(r"\$(\d+)", str(error)) if error.sqlstate == "42P18" else None
-                if not untyped or types[int(untyped[1]) - 1] == "text":
+                untyped = re.search(r"ERROR: .*\$(\d+)", str(error)) if error.sqlstate == "42P18" else None
+                if untyped and types[int(untyped[1]) - 1] != "text":
+                    types[int(untyped[1]) - 1] = "text"
+                elif error.sqlstate in _UNMATCHED_EXPRESSION and numbers != statement.first_places:
+                    numbers[:] = statement.first_places
+                else:
                     raise
-                types[int(untyped[1]) - 1] = "text"
                 self._adbc.execute("ROLLBACK TO typing")
         found = self._adbc.fetch(
             "SELECT format_type(type, -1) FROM pg_prepared_statements, unnest(parameter_types) WITH ORDINALITY "
             "u(type, place) WHERE name = 'extractors' ORDER BY place"
         )
         self._adbc.execute("DEALLOCATE extractors")
-        return [name for (name,) in found]
+        return [found[number - 1][0] for number in numbers]
 
     def _set(self, settings: dict[str, str]) -> None:
         if any("\0" in value for value in settings.values()):
@@ -231,8 +244,9 @@ def _numbered(count: int) -> str:
 
 
 def _type_name(name: str, category: str) -> str:
+    """`name` is empty for a type that is not built in."""
     if category == "A":
-        return "exact list" if name in ("_numeric", "_json", "_jsonb") else "list"
+        return "money list" if name == "_money" else "exact list" if name in _EXACT_LISTS else "list"
     return "record" if category == "C" else name
 
 
@@ -246,12 +260,14 @@ def _own_type(value: Any) -> str:
     return "numeric" if isinstance(value, int | float | Decimal) else "date" if isinstance(value, date) else "unknown"
 
 
-def _spelled(value: Any) -> str:
+def _spelled(value: Any, type_name: str = "") -> str:
     def item(inner: Any) -> str:
         if inner is None or isinstance(inner, list | tuple):
             return "NULL" if inner is None else _spelled(inner)
         return '"' + re.sub(r'["\\]', r"\\\g<0>", _spelled(inner)) + '"'
 
+    if isinstance(value, Mapping) or (isinstance(value, list | tuple) and type_name in ("json", "jsonb")):
+        return json.dumps(value, default=str)
     if isinstance(value, list | tuple):
         return "{" + ",".join(map(item, value)) + "}"
     return rf"\x{value.hex()}" if isinstance(value, bytes) else str(value)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from extractors.clients import ssh
 from extractors.clients.databases.fetching import Fetcher
-from extractors.errors import ExtractionError, InvalidConfig, RequestRejected, listed
+from extractors.errors import ExtractionError, InvalidConfig, RequestRejected, SourceUnavailable, listed
 from extractors.runtime.run import Run
 from extractors.sources.database.address import address_of
 from extractors.sources.database.engine import Engine, Field, output_names
@@ -29,11 +29,19 @@ def read(settings: DatabaseSettings, run: Run) -> Iterator[Table]:
                 for chunk in engine.rows(narrowed.statement, fields):
                     yield partial(own_share, chunk, narrowed.share_by, run.shard) if narrowed.share_by else chunk
 
-        fetcher = Fetcher(chunks(), engine.cancel)
+        fetchers: list[Fetcher[Chunk]] = []
+
+        def fetch() -> Fetcher[Chunk]:
+            if fetchers and not fetchers[-1].stop():
+                raise SourceUnavailable(f"{engine.title} at {engine.address} stopped answering.")
+            fetchers.append(Fetcher(chunks(), engine.cancel))
+            return fetchers[-1]
+
         try:
-            yield Table(name, fetcher, live=True, ordered_by_cursor=narrowed.ordered_by_cursor)
+            rows = fetch if engine.can_reread(narrowed.statement) else fetch()
+            yield Table(name, rows, live=True, ordered_by_cursor=narrowed.ordered_by_cursor)
         finally:
-            if not fetcher.stop():
+            if fetchers and not fetchers[-1].stop():
                 cleanup.pop_all()
 
 

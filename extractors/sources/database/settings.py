@@ -1,5 +1,6 @@
 """The settings of a SQL job."""
 
+import json
 from pathlib import Path
 from typing import ClassVar, Self
 
@@ -7,6 +8,9 @@ from pydantic import Field, SecretStr, model_validator
 
 from extractors.clients.databases.bounds import ServerSettings
 from extractors.runtime.settings import ParamsSettings
+from extractors.sources.database.address import parse_url
+
+_OPTIONS_THAT_CHOOSE_DATA = ("service", "service_name", "sid", "unix_socket")
 
 
 class DatabaseSettings(ServerSettings, ParamsSettings):
@@ -44,5 +48,9 @@ class DatabaseSettings(ServerSettings, ParamsSettings):
 
     @property
     def server(self) -> str:
-        """Without the options, which may hold a password. An upload's folder may differ from run to run."""
-        return self.source.name if self.source else str(self.url).partition("?")[0]
+        """Which database is read, however one logs in to it. An upload's folder may differ from run to run."""
+        if self.source:
+            return self.source.name
+        address = parse_url(str(self.url))
+        chosen = [address.options.get(name) for name in _OPTIONS_THAT_CHOOSE_DATA]
+        return json.dumps([address.engine, address.hosts, address.database, chosen])

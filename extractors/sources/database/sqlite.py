@@ -42,6 +42,8 @@ _SAMPLED_ROWS = 1000
 _MOST_BATCH_ROWS = 32_768
 _PLAIN_SCAN = re.compile(r"\s*select\s+(?!distinct\b)(?:\*|\w+(?:\s*,\s*\w+)*)\s+from\s+(\w+|`[^`]+`)\s*", re.I)
 
+_ISO_TIME = "[0-9][0-9][0-9][0-9]-[0-9][0-9]-[0-9][0-9]*"
+
 _BY_WORDS: dict[str, type[ExtractionError]] = {
     "no such table": SourceNotFound,
     "not a database|malformed database|image is malformed": MalformedInput,
@@ -81,43 +83,72 @@ class Sqlite(Engine):
     def describe(self, statement: Statement) -> list[Field]:
         with self._adbc.reader(f"SELECT * FROM ({statement.text()}) LIMIT 0", _bound(statement)) as reader:
             aliases = reader.schema.names
-        names = [base if (base := re.sub(r":\d+$", "", alias)) in aliases else alias for alias in aliases]
+        taken = {alias.lower() for alias in aliases}
+        names = [base if (base := re.sub(r":\d+$", "", alias)).lower() in taken else alias for alias in aliases]
         return [Field(name, Kind.ANY, alias=alias) for name, alias in zip(names, aliases, strict=True)]
 
     def rows(self, statement: Statement, fields: Sequence[Field]) -> Iterator[Chunk]:
         query, bound = statement.text(), _bound(statement)
-        [(row_bytes, *seen)] = self._adbc.fetch(sqlite_rows.sampling(query, len(fields), _SAMPLED_ROWS), bound)
-        types = list(map(sqlite_rows.usual_type, seen))
-        batch_rows = min(values.CHUNK_BYTES // (row_bytes + 4 * len(fields)) + 2, _MOST_BATCH_ROWS)
-        options = {"adbc.sqlite.query.batch_rows": str(batch_rows + 1)}
         decode = partial(sqlite_rows.decode, names=output_names(fields), encoding=self._encoding)
 
-        def exactly(adbc: Adbc, query: str) -> Iterator[Chunk]:
-            with adbc.reader(sqlite_rows.selecting(query, types), bound, options) as reader:
+        def sampled(query: str, rows: int) -> sqlite_rows.Sample:
+            return sqlite_rows.Sample.of(*self._adbc.fetch(sqlite_rows.sampling(query, len(fields), rows), bound)[0])
+
+        def exactly(query: str, sample: sqlite_rows.Sample) -> Iterator[Chunk]:
+            with self._adbc.reader(sqlite_rows.selecting(query, sample.types), bound, _in_batches(sample)) as reader:
                 for index, batch in enumerate(reader):
                     yield partial(decode, batch.slice(0 if index else 1))
 
-        def stretch(ends: tuple[int, int]) -> list[Chunk]:
-            adbc, part = idle.get(), f"{query} WHERE _rowid_ BETWEEN {ends[0]} AND {ends[1]}"
+        def hopefully(part: str) -> tuple[str, pa.RecordBatch | None]:
+            adbc, hope = idle.get(), latest
             try:
-                hopeful = sqlite_rows.selecting_hopefully(part, types)
-                with suppress(*ERRORS), adbc.reader(hopeful, options=options) as reader:
+                hopeful = sqlite_rows.selecting_hopefully(part, hope.types, first.longest_hoped)
+                with suppress(*ERRORS), adbc.reader(hopeful, options=_in_batches(first)) as reader:
                     [batch, *more] = reader
-                    if not more and sqlite_rows.is_as_hoped(batch, types):
-                        return [partial(decode, batch.slice(1))]
-                return list(exactly(adbc, part))
+                    if not more and sqlite_rows.is_as_hoped(batch, hope.types):
+                        return part, batch.slice(1)
+                return part, None
             finally:
                 idle.put(adbc)
 
-        if not (table := self._splittable_table(query)):
-            yield from exactly(self._adbc, query)
+        first = latest = sampled(query, _SAMPLED_ROWS)
+        if not (table := self._scanned_table(query)):
+            yield from exactly(query, first)
             return
+        parts = (f"{query} WHERE _rowid_ BETWEEN {a} AND {b}" for a, b in self._stretches(table, _batch_rows(first)))
+        idle: SimpleQueue[Adbc] = SimpleQueue()
         with ExitStack() as cleanup:
-            idle: SimpleQueue[Adbc] = SimpleQueue()
-            for _ in range(worker_count()):
-                idle.put(self._open(cleanup))
-            for found in cleanup.enter_context(closing(ordered_map(stretch, self._stretches(table, batch_rows)))):
-                yield from found
+            # This connection's lock keeps writers out, so that others see the same rows. Not so in WAL mode.
+            if self._adbc.fetch("SELECT journal_mode FROM pragma_journal_mode") == [("wal",)]:
+                idle.put(self._adbc)
+                results: Iterator[tuple[str, pa.RecordBatch | None]] = map(hopefully, parts)
+            else:
+                for _ in range(worker_count()):
+                    idle.put(self._open(cleanup))
+                results = cleanup.enter_context(closing(ordered_map(hopefully, parts)))
+            for part, batch in results:
+                if batch is None:
+                    latest = sampled(part, _MOST_BATCH_ROWS)
+                    yield from exactly(part, latest)
+                else:
+                    yield partial(decode, batch)
+
+    def can_reread(self, statement: Statement) -> bool:
+        return bool(self._scanned_table(statement.text()))
+
+    def sorts_as_the_cursor(self, statement: Statement, column: str, kind: Kind) -> bool:
+        """True of numbers, and of ISO 8601 times that are all spelled alike and have the same offset."""
+        spelling = (
+            f"CASE WHEN typeof({column}) IN ('integer', 'real') THEN 'number' "
+            f"WHEN typeof({column}) = 'text' AND {column} GLOB '{_ISO_TIME}' "
+            f"THEN length({column}) || substr({column}, 11, 1) || ltrim(substr({column}, 12), ':.0123456789') "
+            "ELSE 'other' END"
+        )
+        found = self._adbc.fetch(
+            f"SELECT DISTINCT {spelling} FROM ({statement.text()}) q WHERE {column} IS NOT NULL LIMIT 2",
+            _bound(statement),
+        )
+        return len(found) < 2 and ("other",) not in found
 
     def cancel(self) -> None:
         """The driver has no way to."""
@@ -139,16 +170,12 @@ class Sqlite(Engine):
         adbc.execute("BEGIN")
         return adbc
 
-    def _splittable_table(self, query: str) -> str | None:
-        """The table that a plain scan reads, if several connections would see it alike.
-
-        This connection's lock keeps writers out, unless the file is in WAL mode.
-        """
+    def _scanned_table(self, query: str) -> str | None:
+        """The table that a plain scan reads, if it has row ids."""
         if not (scan := _PLAIN_SCAN.fullmatch(query)):
             return None
         found = self._adbc.fetch(
-            "SELECT 1 FROM pragma_table_list(?) t, pragma_journal_mode j WHERE t.schema = 'main' AND t.type = 'table' "
-            "AND NOT t.wr AND j.journal_mode <> 'wal' "
+            "SELECT 1 FROM pragma_table_list(?) t WHERE t.schema = 'main' AND t.type = 'table' AND NOT t.wr "
             "AND NOT EXISTS (SELECT 1 FROM pragma_table_xinfo(t.name) c WHERE lower(c.name) = '_rowid_')",
             [arrays.strings([scan[1].strip("`")])],
         )
@@ -173,6 +200,14 @@ class Sqlite(Engine):
 
 
 ENGINE = Sqlite
+
+
+def _batch_rows(sample: sqlite_rows.Sample) -> int:
+    return min(values.CHUNK_BYTES // sample.row_bytes + 2, _MOST_BATCH_ROWS)
+
+
+def _in_batches(sample: sqlite_rows.Sample) -> dict[str, str]:
+    return {"adbc.sqlite.query.batch_rows": str(_batch_rows(sample) + 1)}  # one more for the row of examples
 
 
 def _bound(statement: Statement) -> list[pa.Array]:

@@ -5,6 +5,7 @@ it only values of the column's usual type, and spells out all others in one furt
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -25,6 +26,23 @@ _FITS = {
 _EXAMPLES = {"integer": "0", "real": "0.5", "text": "''", "blob": "x'00'"}
 _SPELLED_OUT = "CASE WHEN {misfit} THEN substr(typeof({0}), 1, 1) || iif(+{0} < '', quote({0}), hex({0})) ELSE '' END"
 _ROWS = "`extractors rows`"
+_ARROW_TYPES = {"integer": pa.int64(), "real": pa.float64(), "text": pa.string(), "blob": pa.binary()}
+_ROOM_TO_GROW = 8
+
+
+class Sample(NamedTuple):
+    row_bytes: int
+    types: list[str]
+
+    @classmethod
+    def of(cls, longest_row: int, *initials: str) -> "Sample":
+        """From the row that `sampling` gives."""
+        return cls(longest_row + 4 * len(initials), list(map(_usual_type, initials)))
+
+    @property
+    def longest_hoped(self) -> int:
+        """Many longer values would make a batch of the usual number of rows too large."""
+        return _ROOM_TO_GROW * self.row_bytes
 
 
 def sampling(query: str, width: int, rows: int) -> str:
@@ -49,12 +67,14 @@ def selecting(query: str, types: Sequence[str]) -> str:
     return _with_examples(query, types, [*usual, others])
 
 
-def selecting_hopefully(query: str, types: Sequence[str]) -> str:
-    """Much faster than `selecting`, but a value of another type makes it fail, or makes `is_as_hoped` false."""
+def selecting_hopefully(query: str, types: Sequence[str], longest: int) -> str:
+    """Much faster than `selecting`, but a long value or another type makes it fail, or makes `is_as_hoped` false."""
+    # The driver would turn a number among text into text, with too few digits and no sign of having done so.
+    lowest = {"text": "''", "blob": "x''"}
     columns = (
-        # The driver would turn a number among text into text, with too few digits and no sign of having done so.
-        f"CASE WHEN NOT ({_FITS[kind].format(column)}) THEN json('!' || typeof({column})) ELSE {column} END"
-        if kind in ("text", "blob")
+        f"CASE WHEN +{column} COLLATE BINARY < {lowest[kind]} OR octet_length({column}) > {longest} "
+        f"THEN json('!' || typeof({column})) ELSE {column} END"
+        if kind in lowest
         else column
         for kind, column in zip(types, _columns(len(types)), strict=True)
     )
@@ -63,19 +83,19 @@ def selecting_hopefully(query: str, types: Sequence[str]) -> str:
 
 def is_as_hoped(batch: pa.RecordBatch, types: Sequence[str]) -> bool:
     for kind, array in zip(types, batch.columns, strict=False):
-        if kind in ("integer", "real") and array.type != (pa.int64() if kind == "integer" else pa.float64()):
+        if array.type != _ARROW_TYPES[kind]:
             return False
         if kind == "real" and (np.abs(arrays.to_numpy(array, np.float64)) > 9e15).any():  # perhaps a rounded integer
             return False
     return True
 
 
-def usual_type(initials: str) -> str:
-    """A wrong guess costs only time."""
+def _usual_type(initials: str) -> str:
+    """A wrong guess costs only time. A column of nulls counts as text, whose length is watched."""
     numbers = initials.count("i") + initials.count("r")
     counts = {
-        "real" if "r" in initials else "integer": numbers,
         "text": initials.count("t"),
+        "real" if "r" in initials else "integer": numbers,
         "blob": initials.count("b"),
     }
     return max(counts, key=counts.__getitem__)

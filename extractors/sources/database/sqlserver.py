@@ -40,13 +40,20 @@ _KINDS = {
     "datetimeoffset": Kind.ZONED_TIME,
 }
 # The driver keeps six of a time's seven digits, and reads narrow text in the client's code page.
+# Only implicit conversions can be asked for, which xml, json and the spatial types do not have.
 _SENT_AS = {
     **dict.fromkeys(("datetime2", "datetimeoffset", "time"), "nvarchar(40)"),
-    **dict.fromkeys(("text", "xml", "json", "vector"), "nvarchar(max)"),
-    **dict.fromkeys(("geometry", "geography", "hierarchyid"), "varbinary(max)"),
+    **dict.fromkeys(("text", "vector"), "nvarchar(max)"),
     **dict.fromkeys(("money", "smallmoney"), "decimal(19,4)"),
     "timestamp": "binary(8)",  # a row version
 }
+# The driver sends ASCII text as varchar, which the system's procedures refuse. Row counts would pass for results.
+_GIVEN = "SET NOCOUNT ON; DECLARE @text nvarchar(max) = ?, @declared nvarchar(max) = ?;"
+# All are reserved, so none can be a bare name.
+_STATEMENT_WORDS = (
+    "insert|update|delete|into|truncate|writetext|updatetext|create|alter|drop|trigger|grant|revoke|deny|exec|execute|"
+    "begin|commit|rollback|save|set|setuser|use|declare|backup|restore|dbcc|kill|shutdown|reconfigure|checkpoint"
+)
 _OPTIONS = (
     *("encrypt", "trustservercertificate", "hostnameincertificate", "servercertificate", "multisubnetfailover"),
     *("authentication", "trusted_connection", "applicationintent", "ipaddresspreference", "driver"),
@@ -66,6 +73,7 @@ class SqlServer(Engine):
         comment=NESTING_COMMENT,
         quotes="[]",
         first_words=("select", "with"),
+        statement_words=_STATEMENT_WORDS,
         hashed="CAST(SUBSTRING(HASHBYTES('SHA2_256', CONVERT(nvarchar(4000), {column}, 126)), 1, 3) AS int) % {count}",
     )
 
@@ -96,24 +104,21 @@ class SqlServer(Engine):
         return not re.search(r"^with\b|\b(order by|option|for (xml|json))\b", statement.outline)
 
     def describe(self, statement: Statement) -> list[Field]:
-        sql, declarations = _parameterized(statement)
-        self._cursor.execute("EXEC sp_describe_first_result_set ?, ?", [sql, declarations])
-        return [
-            Field(row.name or "", _KINDS.get(_base(row.system_type_name), Kind.OTHER), row.system_type_name)
-            for row in self._cursor.fetchall()
-        ]
+        self._cursor.execute(f"{_GIVEN} EXEC sp_describe_first_result_set @text, @declared", _parameterized(statement))
+        return list(map(field_of, self._cursor.fetchall()))
 
     def rows(self, statement: Statement, fields: Sequence[Field]) -> Iterator[Chunk]:
         self._cursor.execute(*call(statement, fields))
-        self._reader = self._cursor.arrow_reader(BATCH_ROWS)
         printed = [_base(field.type) in ("datetime2", "datetimeoffset", "time") for field in fields]
-        for batch in self._reader:
+        for batch in self._cursor.arrow_reader(BATCH_ROWS):
             yield partial(decode, batch, fields, printed, self.settings.keep_types)
 
     def cancel(self) -> None:
-        self._reader.close()
+        self._cursor.cancel()
 
     def classify(self, error: Exception) -> tuple[type[ExtractionError], str] | None:
+        if type(error) is RuntimeError:  # from the driver's compiled part, which fetches long values piece by piece
+            return RequestRejected if "nsupported" in str(error) else SourceUnavailable, str(error)
         if not type(error).__module__.startswith("mssql_python"):
             return None
         reason = re.sub(r"\[(Microsoft|ODBC[^\]]*|SQL Server)\]", "", getattr(error, "ddbc_error", "") or str(error))
@@ -139,16 +144,22 @@ def connection_string(address: Address, options: dict[str, str], tunnel: Endpoin
     return ";".join(f"{name}={{{value.replace('}', '}}')}}}" for name, value in keys.items() if value)
 
 
+def field_of(row: Any) -> Field:
+    name = row.system_type_name or SqlServer.dialect.quote(row.user_type_name)  # a CLR type has only the latter
+    return Field(row.name or "", _KINDS.get(_base(name), Kind.OTHER), name)
+
+
 def call(statement: Statement, fields: Sequence[Field]) -> tuple[str, list[Any]]:
     """WITH RESULT SETS converts the columns of any query, even one that cannot be nested, and keeps its order."""
     columns = ", ".join(f"c{index} {_sent_as(field.type)}" for index, field in enumerate(fields))
-    arguments = [*_parameterized(statement), *map(without_zone, statement.values)]
-    return f"EXEC sp_executesql {', '.join('?' * len(arguments))} WITH RESULT SETS (({columns}))", arguments
+    values = list(map(without_zone, statement.values))
+    sql = f"{_GIVEN} EXEC sp_executesql @text, @declared{', ?' * len(values)} WITH RESULT SETS (({columns}))"
+    return sql, [*_parameterized(statement), *values]
 
 
 def _parameterized(statement: Statement) -> tuple[str, str]:
     declarations = (f"@p{number} {_declared(value)}" for number, value in enumerate(statement.values, 1))
-    return statement.text("@p{}".format), ", ".join(declarations)
+    return statement.shared_text("@p{}".format), ", ".join(declarations)
 
 
 def _declared(value: Any) -> str:

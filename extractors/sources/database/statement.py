@@ -14,11 +14,12 @@ STRING = r"'(?:[^']|'')*+'"
 QUOTED_NAME = r'"(?:[^"]|"")*+"'
 BRACKETED_NAME = r"\[(?:[^\]]|\]\])*+\]"
 COMMENT = r"--[^\n]*|/\*.*?\*/"
-NESTING_COMMENT = r"--[^\n]*|/\*(?:(?!/\*|\*/).|/\*.*?\*/)*+\*/"
+NESTING_COMMENT = r"--[^\r\n]*|/\*(?:(?!/\*|\*/).|/\*.*?\*/)*+\*/"
 
 _NAME_PART = rf'{QUOTED_NAME}|[^."]+'
 _MOST_DIGITS = 30
 _PLACEHOLDER = r"%\((?P<name>[^()\s]+)\)s"
+_DB_API_TEXT = r"(?:[^%]|%%)*+"
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,10 @@ class Dialect:
     own_placeholders: str = r"\?"
     """The engine's own kinds, which would be left without a value."""
     first_words: tuple[str, ...] = ("select", "with", "values", "table")
+    statement_words: str | None = None
+    """A regular expression for words that start another statement, where that needs no semicolon."""
+    typed_literals: tuple[str, ...] = ()
+    """Types, as in `INTERVAL '1 day'`, whose name a string may follow but a bound value may not."""
     folds_to_upper: bool = False
     binds_lists: bool = False
     as_bytes: str | None = None
@@ -61,6 +66,19 @@ class Statement:
     def values(self) -> list[Any]:
         return [part.value for part in self.parts if isinstance(part, Bound)]
 
+    @property
+    def first_places(self) -> list[int]:
+        """For each value, the number of the first that stands for the same parameter.
+
+        A server takes two expressions for the same, as GROUP BY needs, only if they hold the same placeholder.
+        """
+        bound, first = (part for part in self.parts if isinstance(part, Bound)), dict[int, int]()
+        return [first.setdefault(id(part), number) for number, part in enumerate(bound, 1)]
+
+    def shared_text(self, placeholder: Callable[[int], str]) -> str:
+        places = self.first_places
+        return self.text(lambda number: placeholder(places[number - 1]))
+
     def text(self, placeholder: Callable[[int], str] = lambda _: "?") -> str:
         """`placeholder` is given each value's number, counted from 1."""
         numbers = iter(range(1, len(self.parts) + 1))
@@ -86,10 +104,13 @@ def parse_query(query: str, params: Mapping[str, Any], dialect: Dialect) -> tupl
     """The statement, and the names of the parameters that it uses."""
     if "\0" in query:
         raise InvalidConfig("QUERY holds a NUL character.")
+    query = query.removeprefix("\ufeff")
     parts: list[str | Bound] = []
-    used: set[str] = set()
+    bound: dict[tuple[str, str], list[str | Bound]] = {}
+    quoted: list[str] = []
     outline: list[str] = []
     depth, first, previous, ended = 0, "", "", False
+    doubles_percents = _doubles_percents(query, params)
     for token in _tokens(query, dialect):
         kind, text = token.lastgroup, token[0]
         if kind == "idle" or text == ";":
@@ -102,11 +123,18 @@ def parse_query(query: str, params: Mapping[str, Any], dialect: Dialect) -> tupl
         if kind == "name" or name in params:
             if name not in params:
                 raise InvalidConfig(f"QUERY uses {shown(text)}, which PARAMS does not give.{suggestion(name, params)}")
-            used.add(name)
-            parts += _bound(params[name], dialect, previous, query[token.end() :].lstrip()[:1])
+            is_in_brackets = previous == "in(" and query[token.end() :].lstrip().startswith(")")
+            place = previous if previous == "in" or is_in_brackets else ""
+            value = bound.setdefault((name, place), _bound(params[name], dialect, place))
+            if previous in dialect.typed_literals:
+                while str(parts.pop()).lower() != previous:
+                    pass
+                value = ["CAST(", *value, f" AS {previous})"]
+            parts += value
         else:
-            _refuse_misplaced(token, params, dialect)
-            parts.append("%" if kind == "percent" and params else text)
+            _refuse_misplaced(token, dialect)
+            quoted += [text] if kind == "quoted" else []
+            parts.append(text.replace("%%", "%") if doubles_percents or (kind == "percent" and params) else text)
         depth += (text == "(") - (text == ")")
         if depth < 0:
             break
@@ -117,7 +145,15 @@ def parse_query(query: str, params: Mapping[str, Any], dialect: Dialect) -> tupl
         raise RequestRejected(f"QUERY must be a SELECT, since this source only reads. It starts with {shown(first)}.")
     if depth:
         raise RequestRejected("The round brackets of QUERY do not pair up.")
+    used = {name for name, _ in bound}
+    _refuse_quoted_placeholders(quoted, params, used)
     return Statement((*parts, "\n"), " ".join(outline)), used
+
+
+def _doubles_percents(query: str, params: Mapping[str, Any]) -> bool:
+    """Whether it is written for a Python driver, which wants every other % doubled, even in quotes."""
+    placeholder = rf"%\((?:{'|'.join(map(re.escape, params))})\)s"
+    return bool(params and re.fullmatch(f"(?:{_DB_API_TEXT}{placeholder})++{_DB_API_TEXT}", query))
 
 
 def _tokens(query: str, dialect: Dialect) -> Iterator[re.Match[str]]:
@@ -135,24 +171,35 @@ def _tokens(query: str, dialect: Dialect) -> Iterator[re.Match[str]]:
     return re.finditer("|".join(kinds), query, re.DOTALL)
 
 
-def _refuse_misplaced(token: re.Match[str], params: Mapping[str, Any], dialect: Dialect) -> None:
+def _refuse_misplaced(token: re.Match[str], dialect: Dialect) -> None:
     kind, text = token.lastgroup, token[0]
     if kind == "unclosed":
         raise RequestRejected(f"In QUERY, the {text} at character {token.start() + 1} is never closed.")
     if kind in ("own", "colon_name") and re.fullmatch(dialect.own_placeholders, text):
         raise InvalidConfig(f"QUERY has the placeholder {shown(text)}. Write %(name)s, and give its value in PARAMS.")
-    for inside in re.finditer(_PLACEHOLDER, text) if kind == "quoted" else ():
-        if inside["name"] in params and text[1:-1].strip("%") == inside[0].strip("%"):
-            raise InvalidConfig(f"In QUERY, {inside[0]} is inside quotes, where it is only text. Take them away.")
+    # A number needs no space before the next word.
+    if kind == "word" and dialect.statement_words and re.fullmatch(rf"(?i)(\d\w*)?({dialect.statement_words})", text):
+        raise RequestRejected(f"QUERY must be one SELECT, since this source only reads. It holds {shown(text)}.")
 
 
-def _bound(value: Any, dialect: Dialect, before: str, after: str) -> list[str | Bound]:
-    """A list after `IN` is one value for each item. Other lists and mappings are arrays or JSON text."""
-    if isinstance(value, list | tuple) and (before == "in" or (before, after) == ("in(", ")")):
+def _refuse_quoted_placeholders(quoted: list[str], params: Mapping[str, Any], used: set[str]) -> None:
+    for text in quoted:
+        for inside in re.finditer(_PLACEHOLDER, text):
+            is_alone = text[1:-1].strip("%") == inside[0].strip("%")
+            if inside["name"] in params and (is_alone or inside["name"] not in used):
+                raise InvalidConfig(
+                    f"In QUERY, {inside[0]} is inside quotes, where it is only text. Take them away, and give the "
+                    "whole value in PARAMS."
+                )
+
+
+def _bound(value: Any, dialect: Dialect, place: str) -> list[str | Bound]:
+    """A list after `in` or `in(` is one value, or one row, for each item. Other lists are arrays or JSON text."""
+    if isinstance(value, list | tuple) and place:
         if not value:
             raise InvalidConfig("A list in PARAMS that follows IN must not be empty.")
-        items = [part for item in value for part in (", ", *_bound(item, dialect, "", ""))][1:]
-        return ["(", *items, ")"] if before == "in" else items
+        items = [part for item in value for part in (", ", *_bound(item, dialect, "in"))][1:]
+        return ["(", *items, ")"] if place == "in" else items
     if isinstance(value, Mapping) or (isinstance(value, list | tuple) and not dialect.binds_lists):
         return [Bound(json.dumps(value, default=str))]
     if isinstance(value, Numeral):

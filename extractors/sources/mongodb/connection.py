@@ -82,6 +82,8 @@ def explained() -> Iterator[None]:
         raise kind(f"Cannot read from MongoDB: {reason}.") from error
     except (errors.ConfigurationError, errors.InvalidName, bson.errors.InvalidDocument, OverflowError) as error:
         raise InvalidConfig(f"MongoDB: {str(error).rstrip('.')}.") from error
+    except (errors.ProtocolError, bson.errors.InvalidBSON) as error:
+        raise SourceUnavailable(f"The reply is not MongoDB's: {str(error).rstrip('.')}. Check URL.") from error
 
 
 def _vetted_options(url: str, run: Run) -> dict[str, str]:

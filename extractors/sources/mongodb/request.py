@@ -72,6 +72,10 @@ def narrow(request: Request, collection: Collection[Any], settings: MongoSetting
     if run.shard.count > 1 and not take_share_of_window(settings, run):
         hashed = {"$mod": [{"$toHashedIndexKey": f"${settings.shard_column or '_id'}"}, _HASH_RANGE]}
         conditions.append({"$expr": {"$eq": [{"$mod": [{"$abs": hashed}, run.shard.count]}, run.shard.index]}})
+    if run.cursor and run.cursor.remembering and any("$limit" in stage for stage in request.stages):
+        run.note(
+            "PIPELINE limits its documents before the cursor picks the new ones. To read in pages, use MAX_RECORDS."
+        )
     if bounds := Bounds.of(settings, run):
         conditions += _within(bounds)
     narrowed = replace(request, conditions=conditions)

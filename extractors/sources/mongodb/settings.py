@@ -11,14 +11,28 @@ _DIRECTIONS = {"1": 1, "asc": 1, "ascending": 1, "-1": -1, "desc": -1, "descendi
 
 
 def _projection(value: Any) -> Any:
-    return dict.fromkeys(value, 1) if isinstance(value, list) else value
+    is_names = isinstance(value, list) and all(isinstance(name, str) for name in value)
+    return dict.fromkeys(value, 1) if is_names else value
+
+
+def _sort_keys(item: Any) -> list[Any]:
+    """`name`, `-name`, `name desc`, [name, direction] or a mapping, as pairs."""
+    if isinstance(item, str):
+        name, _, way = item.strip().rpartition(" ")
+        if name and way.lower() in _DIRECTIONS:
+            return [(name.strip(), way)]
+        return [(item.strip().removeprefix("-"), -1 if item.strip().startswith("-") else 1)]
+    if isinstance(item, dict):
+        return list(item.items())
+    if isinstance(item, list | tuple) and len(item) == 2 and isinstance(item[0], str):
+        return [item]
+    raise ValueError("each item is a name, or a name and a direction")
 
 
 def _sort(value: Any) -> Any:
-    """A mapping, or a list of names and [name, direction] pairs."""
     if isinstance(value, str | list):
-        items = [value] if isinstance(value, str) else value
-        value = dict((item, 1) if isinstance(item, str) else item for item in items)
+        items = value.split(",") if isinstance(value, str) else value
+        value = dict(pair for item in items for pair in _sort_keys(item))
     if not isinstance(value, dict):
         return value
     if not all(isinstance(way, dict) or str(way).lower() in _DIRECTIONS for way in value.values()):

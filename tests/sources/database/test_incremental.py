@@ -143,3 +143,47 @@ def test_each_shard_resumes_from_its_own_state(db):
     assert sorted(new_ids(db, shard="0/2") + new_ids(db, shard="1/2")) == list(range(10))
     db.insert(reading(10, 10), reading(11, 11))
     assert sorted(new_ids(db, shard="0/2") + new_ids(db, shard="1/2")) == [10, 11]
+
+
+@pytest.mark.parametrize("cursor", ["time", "id"])
+def test_paging_moves_the_cursor_and_so_has_no_limit(db, cursor, monkeypatch):
+    monkeypatch.setattr("extractors.limits.CURSOR_TIES", 4)
+    db.readings(*(reading(number, number) for number in reversed(range(9))))
+    assert [new_ids(db, cursor, max_records=3) for _ in range(4)] == [[0, 1, 2], [3, 4, 5], [6, 7, 8], []]
+
+
+@pytest.mark.parametrize("db", ["sqlite"], indirect=True)
+def test_paging_loses_no_time_whose_text_sorts_otherwise(db):
+    times = ["2024-05-14T08:00:00+00:00", "2024-05-14T09:00:00+05:00", "2024-05-14T10:00:00+09:00"]
+    db.readings(*(f"{number}, '{time}', 1, 'a'" for number, time in enumerate(times)))
+    assert sorted(number for _ in range(4) for number in new_ids(db, max_records=1)) == [0, 1, 2]
+
+
+@pytest.mark.parametrize("db", INSTALLED, indirect=True)
+def test_a_limit_in_an_incremental_query_is_pointed_out(db, caplog):
+    db.readings(reading(1, 0), reading(2, 1))
+    assert new_ids(db, query="select * from THE_TABLE order by id limit 1") == [1]
+    assert "use MAX_RECORDS" in caplog.text
+
+
+@pytest.mark.parametrize("db", ["postgres"], indirect=True)
+def test_state_belongs_to_the_database_however_the_url_names_it(db):
+    job = {"query": "select 1 as id", "cursor": "id", "password": db.server.password}
+    url = db.server.url.replace(db.server.password, "a/b?c")
+    assert new_ids(db, url=url, **job) == [1]
+    assert new_ids(db, url=f"{db.server.url}?sslmode=disable", **job) == []
+    with pytest.raises(InvalidConfig, match="another job"):
+        new_ids(db, url=f"{url}?dbname=template1", **job)
+
+
+@pytest.mark.parametrize("db", ["sqlite"], indirect=True)
+def test_a_row_keeps_its_shard_when_later_rows_change_its_columns_type(db):
+    def shares():
+        tables = (db.extract("select k, k, id from THE_TABLE", shard=f"{n}/3").columns for n in range(3))
+        return [[number for number in table.get("id", []) if number < 20] for table in tables]
+
+    db.execute("create table THE_TABLE (k, id)")
+    db.insert(*(f"{number}, {number}" for number in range(20)))
+    before = shares()
+    db.insert("0.5, 20")
+    assert shares() == before

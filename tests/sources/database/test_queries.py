@@ -137,3 +137,41 @@ def test_postgresql_arrays_casts_and_dollar_quotes(db):
     assert ids(db, "valve = any(%(valves)s)", valves=["shut", 'a"b\\', None]) == [3]
     assert ids(db, "valve::char(4) = %(n)s and $q$ %(n)s ' $q$ <> E'\\'' and '{\"a\":1}'::jsonb ? 'a'", n="shut") == [3]
     assert ids(db, "jsonb_build_object('id', id) @> %(part)s and %(yes)s", part={"id": 2}, yes=True) == [2]
+
+
+@installed
+def test_a_query_that_doubles_every_percent_sign_means_one_by_each(db):
+    assert ids(db, "valve = '50%% open' and id > %(n)s", n=0) == [2]
+    assert ids(db, "valve = '50%% open'") == ids(db, "valve = '50%% open' and id % 5 > %(n)s", n=0) == []
+
+
+def test_a_placeholder_that_is_only_inside_quotes_is_refused(db):
+    with pytest.raises(InvalidConfig, match="inside quotes"):
+        ids(db, "[[valve]] > '-%(n)s days'", n=1)
+
+
+@installed
+def test_a_list_of_lists_after_in_is_rows(db):
+    assert ids(db, "(id, valve) in %(pairs)s", pairs=[[1, "open"], [2, "shut"], [3, "shut"]]) == [1, 3]
+
+
+def test_a_byte_order_mark_is_no_part_of_the_query(db):
+    assert db.extract("\ufeffselect * from THE_TABLE").columns["id"] == [1, 2, 3]
+
+
+@installed
+def test_names_that_differ_only_in_case_are_kept(db):
+    assert list(db.extract("select id, psi as [[ID]] from THE_TABLE").columns) == ["timestamp", "id", "ID"]
+
+
+@pytest.mark.parametrize("db", ["postgres"], indirect=True)
+def test_postgresql_takes_placeholders_where_its_python_drivers_do(db):
+    for expression, value in (("date_trunc(%(a)s, time)", "day"), ("id / %(a)s", 9)):
+        for query in ("select {0} x from THE_TABLE group by {0}", "select distinct {0} x from THE_TABLE order by {0}"):
+            assert db.extract(query.format(expression), params={"a": value}).table.num_rows == 1
+    assert ids(db, "time > DATE %(day)s + interval /* of */ %(span)s", day="2024-05-14", span="8:00:01") == [3]
+    assert ids(db, "%(all)s::jsonb @> to_jsonb(id)", all=[1, 3]) == [1, 3]
+    assert ids(db, "jsonb_build_object('n', id) = any(%(all)s)", all=[{"n": 2}]) == [2]
+    assert ids(db, "id > 1 -- a line may end so\rand id < %(n)s", n=3) == [2]
+    with pytest.raises(RequestRejected, match=r'\d: column "absent" does not exist\.$'):
+        ids(db, "absent = %(a)s", a="x")

@@ -4,7 +4,7 @@ from contextlib import closing
 import pytest
 
 from extractors.errors import AccessDenied, AmbiguousInput, MalformedInput, RequestRejected, SourceNotFound
-from extractors.sources.database import convert
+from extractors.sources.database import convert, sqlite_rows
 from extractors.testing import Result, run
 from tests.support.files import ROOT, T0, cli
 from tests.support.sql import SqliteFile
@@ -102,3 +102,36 @@ def test_the_documented_job_reads_only_what_is_new(tmp_path):
     assert run(convert, tmp_path / "first", **job).columns == {"timestamp": [T0], "stand": ["A"], "psi": [1]}
     file.execute("insert into readings values ('2024-05-14 08:01', 'B', 2), ('2024-05-14 08:01', 'C', 3)")
     assert run(convert, tmp_path / "second", **job).columns["psi"] == [2]
+
+
+@pytest.mark.parametrize("journal", ["delete", "wal"])
+def test_long_values_after_short_ones_come_in_small_batches(tmp_path, monkeypatch, journal):
+    sizes, decode = [], sqlite_rows.decode
+
+    def watched(batch, **options):
+        sizes.append(batch.nbytes)
+        return decode(batch, **options)
+
+    monkeypatch.setattr(sqlite_rows, "decode", watched)
+    file = SqliteFile(tmp_path / "plant.db")
+    file.execute(
+        f"pragma journal_mode = {journal}",
+        "create table t (n, v)",
+        "with recursive c(n) as (select 1 union all select n + 1 from c where n < 1200) "
+        "insert into t select n, iif(n > 1000, printf('%.*c', 100000, 'x'), null) from c",
+    )
+    assert run(convert, tmp_path / "out", source=file.path).columns["v"] == [None] * 1000 + ["x" * 100_000] * 200
+    assert max(sizes) < 3_000_000
+
+
+@pytest.mark.parametrize("journal", ["delete", "wal"])
+@pytest.mark.parametrize(("usual", "kept"), [("7", "7"), ("0.5", "0.5"), ("'a'", "a"), ("x'0a'", "0a"), ("null", None)])
+def test_each_type_of_value_survives_late_among_each_other(tmp_path, monkeypatch, journal, usual, kept):
+    monkeypatch.setattr("extractors.sources.database.sqlite._MOST_BATCH_ROWS", 3)
+    monkeypatch.setattr("extractors.sources.database.sqlite._SAMPLED_ROWS", 3)
+    late = {"x'6162'": "6162", "'b'": "b", "0.30000000000000004": "0.30000000000000004", 2**53 + 1: str(2**53 + 1)}
+    file = SqliteFile(tmp_path / "plant.db")
+    rows = ", ".join(f"({value})" for odd in late for value in [*[usual] * 30, odd])
+    file.execute(f"pragma journal_mode = {journal}", "create table t (v)", f"insert into t values {rows}")
+    expected = [value for odd in late.values() for value in [*[kept] * 30, odd]]
+    assert run(convert, tmp_path / "out", source=file.path).columns["v"] == expected

@@ -258,3 +258,27 @@ def test_a_sqlite_column_may_change_its_type_late(db, usual, late, expected):
 def test_sqlite_text_that_is_not_text_is_refused(db):
     with pytest.raises(MalformedInput, match="'v' holds bytes"):
         db.values("text", "cast(x'ff' as text)")
+
+
+@pytest.mark.parametrize("db", ["postgres"], indirect=True)
+def test_arrays_of_a_schemas_own_types_stay_exact(db):
+    db.execute(
+        "create schema THE_TABLE_s",
+        "create domain THE_TABLE_s.amount as numeric",
+        "create type THE_TABLE_s.pair as (a numeric)",
+        "create type THE_TABLE_s.date as enum ('first')",
+    )
+    for kind, literal, expected in (
+        ("THE_TABLE_s.amount[]", f"'{{{LONG}}}'", f"[{LONG}]"),
+        ("THE_TABLE_s.pair[]", f"'{{({LONG})}}'", f'[{{"a":{LONG}}}]'),
+        ("THE_TABLE_s.date", "'first'", "first"),
+        ("money[]", "'{1234.56}'", "[1234.56]"),
+    ):
+        assert db.values(kind, literal, keep_types=True).to_pylist() == [expected]
+
+
+@pytest.mark.parametrize("db", ["mysql"], indirect=True)
+def test_mysql_neither_pads_a_decimal_nor_cuts_a_group(db):
+    assert db.values("decimal(8,2) zerofill", "1.5", "0", "100").to_pylist() == [1.5, 0.0, 100.0]
+    query = "select group_concat(repeat('x', 900) separator '') v from THE_TABLE"
+    assert db.extract(query).columns["v"] == ["x" * 2700]

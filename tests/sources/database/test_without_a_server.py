@@ -8,14 +8,16 @@ import oracledb
 import pyarrow as pa
 import pytest
 
-from extractors.errors import AccessDenied, InvalidConfig, SourceUnavailable
+from extractors.errors import AccessDenied, InvalidConfig, RequestRejected, SourceNotFound, SourceUnavailable
 from extractors.sources.database import convert, oracle, printed, sqlserver
 from extractors.sources.database.address import Address, parse_url
 from extractors.sources.database.engine import Field, Kind
 from extractors.sources.database.statement import parse_query, whole_table
 from extractors.table.text import as_text
 from extractors.testing import run
+from tests.support import debian
 from tests.support.servers import free_port
+from tests.support.sql import SQL_SERVER_LIBRARIES
 
 
 @pytest.mark.parametrize(
@@ -66,6 +68,7 @@ def test_settings_that_do_not_fit_together(tmp_path, settings, words):
     "url", ["mssql+pyodbc://ann:p;w}d@127.0.0.1:{}/plant?driver=ODBC+Driver+18", "oracle://ann:pw@127.0.0.1:{}/plant"]
 )
 def test_the_driver_loads_and_a_closed_port_is_retryable(tmp_path, monkeypatch, url):
+    debian.install(*SQL_SERVER_LIBRARIES)
     monkeypatch.setattr(sqlserver, "CONNECT_SECONDS", 1)
     with pytest.raises(SourceUnavailable):
         run(convert, tmp_path, url=url.replace("{}", str(free_port())), table="readings")
@@ -85,7 +88,8 @@ def test_sql_server_is_sent_values_apart_from_the_query():
     statement, _ = parse_query(query, params, sqlserver.SqlServer.dialect)
     fields = [Field("a", Kind.LOCAL_TIME, "datetime2(7)"), Field("n", Kind.OTHER, "varchar(8000)")]
     assert sqlserver.call(statement, fields) == (
-        "EXEC sp_executesql ?, ?, ?, ? WITH RESULT SETS ((c0 nvarchar(40), c1 nvarchar(max)))",
+        "SET NOCOUNT ON; DECLARE @text nvarchar(max) = ?, @declared nvarchar(max) = ?; "
+        "EXEC sp_executesql @text, @declared, ?, ? WITH RESULT SETS ((c0 nvarchar(40), c1 nvarchar(max)))",
         [
             "select [a%(x)s]]], n from t where n > @p1 and s like N'5%' and at < @p2 order by n\n",
             "@p1 decimal(38, 2), @p2 datetime2",
@@ -116,7 +120,7 @@ def test_oracle_prints_what_its_driver_would_round():
     )
     assert oracle.selecting(statement, fields) == (
         """SELECT q."ID" c0, TO_CHAR(q."Sum", 'TM9') c1 """
-        """FROM (select * from t where s = q'[it's %(a)s]' or s = :1\n) q"""
+        """FROM (select * from t where s = q'[it's %(a)s]' or s = :p1\n) q"""
     )
     assert whole_table('plant."runs".Mixed', oracle.Oracle.dialect).text() == 'SELECT * FROM "PLANT"."runs"."Mixed"'
 
@@ -131,3 +135,56 @@ def test_printed_numbers_and_times_are_tidied_without_loss():
         "t": ["2024-05-14T08:00:00.1234567", "2024-05-14T10:00:10+02:00", "2024-05-14T08:00:00.5Z"],
         "n": ["-0.5", "1E+70", None],
     }
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "select 1 delete from t commit",
+        "select 1DELETE t",
+        "select * into copy from t",
+        "with c as (select * from t) update c set n = 1 output inserted.n",
+        "select 1 -- a comment\rexec purge",
+    ],
+)
+def test_sql_server_is_never_sent_a_write_though_it_needs_no_semicolon(query):
+    with pytest.raises(RequestRejected, match="only reads"):
+        parse_query(query, {}, sqlserver.SqlServer.dialect)
+
+
+def test_sql_server_names_may_resemble_writes():
+    query = "select [delete], last_update, 'drop' from t order by 1 offset 1 rows fetch next 2 rows only"
+    assert parse_query(query, {}, sqlserver.SqlServer.dialect)[0].text() == query + "\n"
+
+
+def test_sql_server_is_asked_for_no_conversion_that_must_be_explicit():
+    described = [("xml", None), (None, "geography")]
+    fields = [sqlserver.field_of(SimpleNamespace(name="a", system_type_name=s, user_type_name=u)) for s, u in described]
+    sql, _ = sqlserver.call(whole_table("t", sqlserver.SqlServer.dialect), fields)
+    assert sql.endswith("((c0 xml, c1 [geography]))")
+
+
+def test_a_repeated_parameter_is_one_placeholder_so_that_group_by_matches():
+    query, params = "select n / %(a)s from t where n > %(b)s group by n / %(a)s", {"a": 2, "b": 2}
+    statement, _ = parse_query(query, params, sqlserver.SqlServer.dialect)
+    assert sqlserver.call(statement, [])[1][0] == "select n / @p1 from t where n > @p2 group by n / @p1\n"
+
+
+def test_oracle_columns_of_one_name_are_selected_by_number():
+    statement, _ = parse_query("select a.id, b.id from a, b", {}, oracle.Oracle.dialect)
+    assert oracle.selecting(statement, [Field("ID", Kind.INTEGER, "INTEGER")] * 2) == (
+        "WITH q(c0, c1) AS (select a.id, b.id from a, b\n) SELECT q.c0 c0, q.c1 c1 FROM q"
+    )
+
+
+def test_an_oracle_path_is_tried_as_a_service_and_then_as_a_sid(tmp_path, monkeypatch):
+    tried = []
+
+    def connect(service_name=None, sid=None, **_):
+        tried.append((service_name, sid))
+        raise oracledb.OperationalError("DPY-6003: no such SID" if sid else "DPY-6001: no such service")
+
+    monkeypatch.setattr(oracledb, "connect", connect)
+    with pytest.raises(SourceNotFound):
+        run(convert, tmp_path, url="oracle://ann:pw@127.0.0.1/plant", table="t")
+    assert tried == [("plant", None), (None, "plant")]
