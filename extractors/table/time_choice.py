@@ -267,6 +267,11 @@ def _refuse_other_counts(name: str, values: list[str], least: Decimal) -> None:
     patterns = (p for p in ("%Y%m%d%H", "%y%m%d%H%M") if parse_times(arrays.strings(values), p).valid.all())
     if pattern := next(patterns, None):
         other = f"dates without separators. Set TIMESTAMP_FORMAT to epoch_seconds or {pattern}"
+    elif "gps" in name.lower():
+        other = (
+            "GPS seconds. Set TIMESTAMP_FORMAT to epoch_seconds, or to relative_seconds with "
+            "TIME_ORIGIN=1980-01-05T23:59:42Z, which allows for the 18 leap seconds up to 2017"
+        )
     elif least >= _YEAR_2074:
         other = (
             "seconds since 1904, as LabVIEW counts. Set TIMESTAMP_FORMAT to epoch_seconds, or to relative_seconds "

@@ -50,6 +50,7 @@ def test_a_common_spelling_needs_no_setting(text, offset, tmp_path):
         ("24/05/14 08h00", {"timestamp_format": "%y/%m/%d %Hh%M"}, 0),
         ("45426.333333333328", {"timestamp_format": "excel_1900"}, 0),
         ("43964.333333333336", {"timestamp_format": "excel_1904"}, 0),
+        ("1399708818", {"timestamp_format": "relative_seconds", "time_origin": "1980-01-05T23:59:42Z"}, 0),
         ("-1", {"timestamp_format": "epoch_seconds"}, -T0 - SECOND),
         ("0.30000000000000004", {"time_origin": "2024-05-14T08:00:00Z"}, 300_000_000),
         ("-1e-05", {"time_origin": "2024-05-14T10:00:00", "timezone": "Europe/Berlin"}, -10_000),
@@ -81,6 +82,7 @@ def test_times_of_day_pass_midnight(tmp_path):
         (["03.04.2024 09:00"], {}, "TIMESTAMP_FORMAT"),
         (["24/05/14 09:00"], {}, "TIMESTAMP_FORMAT"),
         (["2024-05-14 08:00"], {"name": "Time (CET)"}, "TIMEZONE"),
+        (["1399708818"], {"name": "gps_time"}, "GPS seconds"),
         (["5"], {"name": "level"}, "TIMESTAMP_COLUMN"),
     ],
 )
