@@ -200,6 +200,29 @@ def test_a_file_is_read_once_through_two_globs_or_a_circle_of_links(tmp_path):
     assert run(convert, tmp_path / "out", globs=globs).columns["psi"] == [0]
 
 
+def test_links_that_lead_nowhere_are_passed_over(gather, tmp_path):
+    (tmp_path / "in").mkdir()
+    (tmp_path / "in/loop.csv").symlink_to("loop.csv")
+    (tmp_path / "in/gone.csv").symlink_to("missing.csv")
+    assert gather({"a.csv": readings(0)}).columns["psi"] == [0]
+
+
+def test_small_json_lists_are_joined_only_where_their_shapes_agree(gather):
+    def listed(*seconds, indent=None, **more):
+        records = [{"time": T0 // SECOND + second, "psi": second} for second in seconds]
+        return json.dumps([*records[:-1], records[-1] | more], indent=indent) + "\n"
+
+    files = {"a.json": listed(0, 1), "b.json": listed(2, indent=1), "c.json": "[]", "d.json": listed(3, 4)}
+    assert gather(files, file_tag="file").columns == {
+        "timestamp": [T0 + second * SECOND for second in range(5)],
+        "psi": [0, 1, 2, 3, 4],
+        "file": ["a.json", "a.json", "b.json", "d.json", "d.json"],
+    }
+    assert by_table(gather({"e.json": listed(5, 6, rpm=1)}), "psi") == {"a": [0, 1, 2, 3, 4], "e": [5, 6]}
+    with pytest.raises(MalformedInput, match=r"e\.json line 1"):
+        gather({"e.json": listed(5).replace("]", ", 7]")})
+
+
 def test_a_link_to_a_folder_does_not_hide_the_folder(gather, tmp_path):
     write_all(tmp_path / "in", {"a/README": "", "b/x.csv": readings(1)})
     (tmp_path / "in/a/link").symlink_to(tmp_path / "in/b")

@@ -7,6 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
+import msgspec
+
 from extractors.errors import ExtractionError
 from extractors.formats.blocks import Block
 from extractors.formats.delimited import reader as delimited
@@ -19,6 +21,7 @@ from extractors.table.batch import Batch
 
 _MOST_HEADERS = 100
 _MOST_TRIES = 16  # for files whose first lines are alike
+_ITEMS = msgspec.json.Decoder(list[msgspec.Raw])
 _JSON_KEY = re.compile(rb'"([^"]*)"\s*:\s*(\{?)')
 
 
@@ -32,6 +35,8 @@ class Header:
     units: Mapping[str, str] = field(default_factory=dict)
     data_line: int = 1
     skipped_lines: int = 0
+    is_list: bool = False
+    """The records are the items of a JSON list, and not lines."""
 
 
 class Headers:
@@ -40,35 +45,50 @@ class Headers:
 
     def of(self, stream: Stream, data: bytes, options: FormatOptions) -> Header | None:
         """`data` is all of the stream."""
-        line = data[: data.find(b"\n") + 1]
+        items = list_items(data)
+        line = bytes(items[0]) if items else data[: data.find(b"\n") + 1]
         is_json = line.startswith(b"{")
         start = tuple(_JSON_KEY.findall(line)) if is_json else alike_digits(line)
-        key = start, stream.name.rpartition(".")[2], id(options)
+        key = start, bool(items), stream.name.rpartition(".")[2], id(options)
         known = self._known.get(key, [])
         if found := next((header for header in known if header and header.above.match(data)), None):
             return found
         if not line or len(known) >= _MOST_TRIES or len(self._known) >= _MOST_HEADERS:
             return None
-        header = _examined(stream, data, options)
+        header = _examined(stream, data, options, line if items else None)
         self._known[key] = [*known, header]
         return header if header and header.above.match(data) else None
 
 
-def _examined(stream: Stream, data: bytes, options: FormatOptions) -> Header | None:
+def list_items(data: bytes) -> list[msgspec.Raw]:
+    """Empty unless `data` is one JSON list."""
+    if data.startswith(b"["):
+        with suppress(ValueError, RecursionError):
+            return _ITEMS.decode(data)
+    return []
+
+
+def _examined(stream: Stream, data: bytes, options: FormatOptions, first_item: bytes | None) -> Header | None:
     stated = options.file_format or SUFFIX_FORMATS.get(stream.suffix)
     if options.encoding in (None, "utf-8") and b"\0" not in data:
         with suppress(ExtractionError):
+            if first_item:
+                is_plain = stated == "json" and first_item.startswith(b"{") and not options.records_path
+                return _of_json(Block(stream.name, first_item), is_list=True) if is_plain else None
             if stated == "jsonl" and data.startswith(b"{") and not options.records_path:
-                return _of_json_lines(Block(stream.name, data[: data.find(b"\n") + 1]))
+                return _of_json(Block(stream.name, data[: data.find(b"\n") + 1]), is_list=False)
             if stated == "csv" or (not stated and stream.suffix in TEXT_SUFFIXES):
                 return _of_table(stream.name, data, options.model_copy(update={"file_format": stated}))
     return None
 
 
-def _of_json_lines(first_line: Block) -> Header | None:
-    parse = partial(records.parse, in_list=False)
-    first = parse(first_line)
-    return Header(re.compile(b""), parse, frozenset(first.columns), "JSON Lines") if first.rows == 1 else None
+def _of_json(first_record: Block, is_list: bool) -> Header | None:
+    parse = partial(records.parse, in_list=is_list)
+    if (first := parse(first_record)).rows != 1:
+        return None
+    return Header(
+        re.compile(b""), parse, frozenset(first.columns), "JSON" if is_list else "JSON Lines", is_list=is_list
+    )
 
 
 def _of_table(name: str, data: bytes, options: FormatOptions) -> Header | None:

@@ -9,7 +9,7 @@ from itertools import accumulate
 import numpy as np
 import pyarrow as pa
 
-from extractors.clients.file_sets.headers import Header
+from extractors.clients.file_sets.headers import Header, list_items
 from extractors.clients.file_sets.tags import Somewhere
 from extractors.errors import ExtractionError
 from extractors.formats.blocks import Block
@@ -20,19 +20,26 @@ Locate = Callable[[int], tuple[str, str | None]]
 
 def join_text(header: Header, names: Sequence[str], files: Sequence[bytes]) -> tuple[Batch, list[int]] | None:
     """The rows of these files, and how many each has. None unless every line below the headers is one good row."""
-    bodies = [header.above.sub(b"", data, count=1) + (b"" if data.endswith(b"\n") else b"\n") for data in files]
-    rows, joined = [body.count(b"\n") for body in bodies], b"".join(bodies)
-    if b"\x1a" in joined or (b"\r" in joined and joined.count(b"\r") != joined.count(b"\r\n")):
-        return None
+    if header.is_list:
+        rows = [len(list_items(data)) for data in files]
+        block = Block(names[0], b",".join(data.rstrip()[1:-1].strip() for data in files))
+    else:
+        bodies = [header.above.sub(b"", data, count=1) + (b"" if data.endswith(b"\n") else b"\n") for data in files]
+        rows, joined = [body.count(b"\n") for body in bodies], b"".join(bodies)
+        if b"\x1a" in joined or (b"\r" in joined and joined.count(b"\r") != joined.count(b"\r\n")):
+            return None
+        block = Block(names[0], joined, line_breaks=sum(rows))
     try:
-        batch = header.parse(Block(names[0], joined, line_breaks=sum(rows)))
+        batch = header.parse(block)
     except ExtractionError:
         return None
     if batch.rows != sum(rows) or batch.rejects or +batch.counts or batch.columns.keys() != header.names:
         return None
     batch.counts = +Counter({"preamble lines skipped": header.skipped_lines * len(files)})
     batch.layout = header.description
-    batch.locate = _Lines(_starts(rows), list(names), header.data_line, batch.locate)
+    batch.locate = _Lines(
+        _starts(rows), list(names), header.data_line, batch.locate, "record" if header.is_list else "line"
+    )
     return batch, rows
 
 
@@ -83,8 +90,9 @@ class _Lines:
     names: list[str]
     first_line: int
     joined: Locate | None
+    unit: str
 
     def __call__(self, row: int) -> tuple[str, str | None]:
         index = bisect_right(self.starts, row) - 1
         raw = self.joined(row)[1] if self.joined else None
-        return f"{self.names[index]} line {self.first_line + row - self.starts[index]}", raw
+        return f"{self.names[index]} {self.unit} {self.first_line + row - self.starts[index]}", raw

@@ -3,6 +3,7 @@
 import errno
 import os
 import shutil
+import stat
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from pathlib import Path
 
 from extractors.clients.file_sets.files import File, free_names
 from extractors.clients.file_sets.patterns import EVERYTHING, OwnFiles, Pattern, Progress, split_glob
-from extractors.errors import AccessDenied, SourceUnavailable
+from extractors.errors import AccessDenied, ExtractionError, SourceUnavailable
 from extractors.formats.options import FormatOptions
 from extractors.formats.stream import Stream, open_path
 from extractors.runtime.run import Run
@@ -82,28 +83,51 @@ class Search:
             return
         visited.add((real, progress))
         tests = list(zip(self._patterns, progress, strict=True))
-        for entry in _entries(real):
-            with suppress(FileNotFoundError):  # it has gone since
-                target = Path(entry.path).resolve().as_posix() if entry.is_symlink() else real + entry.name
-                name = below + entry.name
-                if entry.is_dir():
-                    if any(inside := tuple(pattern.enter(at, entry.name) for pattern, at in tests)):
-                        yield from self._walk(f"{name}/", f"{target}/", inside, visited)
-                elif any(pattern.accepts(at, entry.name) for pattern, at in tests) and entry.is_file():
-                    status = entry.stat()
-                    if not self._own.holds(target, self._root):
-                        yield target, File(self._root + name, name, status.st_size, version_of(status), self._disk)
+        for is_link, entry, is_folder in _entries(real):
+            target = Path(os.path.realpath(real + entry)).as_posix() if is_link else real + entry
+            name = below + entry
+            if is_folder:
+                if any(inside := tuple(pattern.enter(at, entry) for pattern, at in tests)):
+                    yield from self._walk(f"{name}/", f"{target}/", inside, visited)
+            elif any(pattern.accepts(at, entry) for pattern, at in tests) and (status := _file_status(target)):
+                key = self._root + name
+                if not self._own.holds(target, self._root):
+                    yield (
+                        key if key == target else target,
+                        File(key, name, status.st_size, version_of(status), self._disk),
+                    )
 
 
-def _entries(folder: str) -> list[os.DirEntry[str]]:
+def _file_status(path: str) -> os.stat_result | None:
+    """None if it has gone since it was listed, or is no plain file."""
+    try:
+        status = os.stat(path)  # noqa: PTH116
+    except OSError as error:
+        if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
+            return None
+        raise _unreadable(f"Cannot read {path}", error) from error
+    return status if stat.S_ISREG(status.st_mode) else None
+
+
+def _unreadable(what: str, error: OSError) -> ExtractionError:
+    return (AccessDenied if isinstance(error, PermissionError) else SourceUnavailable)(f"{what}: {error.strerror}.")
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    with suppress(OSError):  # a link that leads to itself
+        return entry.is_dir()
+    return False
+
+
+def _entries(folder: str) -> list[tuple[bool, str, bool]]:
+    """Whether each is a link, its name, and whether it is a folder. A `DirEntry` takes several times the memory."""
     try:
         with os.scandir(folder) as entries:
-            return sorted(entries, key=lambda entry: (entry.is_symlink(), entry.name))
+            return sorted((entry.is_symlink(), entry.name, _is_folder(entry)) for entry in entries)
     except (FileNotFoundError, NotADirectoryError):
         return []
     except OSError as error:
-        kind = AccessDenied if isinstance(error, PermissionError) else SourceUnavailable
-        raise kind(f"Cannot list {folder}: {error.strerror}.") from error
+        raise _unreadable(f"Cannot list {folder}", error) from error
 
 
 def move(file: File, folder: Path) -> Path | None:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -18,6 +19,7 @@ from extractors.table.types import TypeRules, decide_types, require_plain_marks
 
 _COMMA_NUMBER = r"\s*[+-]?[0-9.' \x{a0}\x{202f}]*,[0-9.,]*(?:[eE][+-]?[0-9]+)?\s*"
 _DOTTED_NUMBER = r"\s*[+-]?[0-9,' ]*\.[0-9.,]*(?:[eE][+-]?[0-9]+)?\s*"
+_EITHER_MARK = r"\s*[+-]?[0-9]{1,3}[.,][0-9]{3}\s*"
 _DOUBLY_DOTTED = r"^[+-]?[0-9]{1,3}(?:\.[0-9]{3}){2}"
 
 
@@ -71,7 +73,12 @@ def judge(name: str, head: Sequence[Batch], options: TableOptions, is_whole: boo
         return Verdict(Reading(time), False, False)  # so far its dates are like 05/05
     if not is_whole and not options.decimal_mark and _shows_no_mark(batch, time):
         mark = "?"
-    runs_on = time.kind in ("rate", "clock") or stamps.repeats is not None
+    runs_on = time.kind in ("rate", "clock") or time.yearless or stamps.repeats is not None
+    if time.kind == "number" and isinstance(counted := batch.columns.get(time.columns[0]), Written):
+        if time.decimal_mark == "," or _has(counted.text, ",", _COMMA_NUMBER):
+            mark_is_plain &= not arrays.matches(counted.text, _EITHER_MARK).any()
+        else:  # a format with no marks to choose from reads these the same way
+            time = replace(time, decimal_mark=None)
     unit_is_guessed = str(time.format).startswith("relative") and not options.timestamp_format
     each_date_decides = all(count == batch.rows for other, count in failures.items() if other != order)
     is_plain = bool(stamps.valid.all()) and each_date_decides and mark_is_plain and not unit_is_guessed
