@@ -14,6 +14,7 @@ _GROUP_BYTES = 12 * MIB
 _GROUP_BYTES_PER_COLUMN = 24 * 1024  # each column of each row group costs memory in the footer, and time
 _MOST_GROUP_BYTES = 40 * MIB
 _COMPRESSION_SAMPLE = 1 << 15
+_DICTIONARY_SAMPLE = 4096
 _WORTHWHILE_RATIO = 0.75
 
 
@@ -85,13 +86,19 @@ class _Parquet:
         if sample is not None and not any(pa.types.is_nested(field.type) for field in self._schema):
             columns = zip(sample.column_names, sample.columns, strict=True)
             compression = {name: "snappy" if _compresses(column.chunk(0)) else "none" for name, column in columns}
+        texts = [field.name for field in self._schema if field.type == pa.string()]
         return pq.ParquetWriter(
             self._file,
             self._schema,
             compression=compression,
-            use_dictionary=[field.name for field in self._schema if field.type == pa.string()],
+            use_dictionary=[name for name in texts if sample is None or _repeats(sample[name])],
             write_statistics=[self._schema.names[0]],
         )
+
+
+def _repeats(text: pa.ChunkedArray) -> bool:
+    first = text[:_DICTIONARY_SAMPLE]
+    return 2 * len(first.unique()) <= _DICTIONARY_SAMPLE
 
 
 def _compresses(values: pa.Array) -> bool:

@@ -261,8 +261,8 @@ def _numbers_among(values: list[str]) -> list[Decimal]:
 
 
 def _refuse_other_counts(name: str, values: list[str], least: Decimal) -> None:
-    """Stops at numbers that would be epoch seconds far in the future, and are more likely something else."""
-    if least < _YEAR_2033:
+    """Stops at numbers that could be epoch seconds but, by their size or name, may well be something else."""
+    if least < _YEAR_2033 and "gps" not in name.lower():
         return
     patterns = (p for p in ("%Y%m%d%H", "%y%m%d%H%M") if parse_times(arrays.strings(values), p).valid.all())
     if pattern := next(patterns, None):
