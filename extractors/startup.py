@@ -25,3 +25,6 @@ def log_to_stderr(level: int = logging.INFO) -> None:
     logging.getLogger("extractors").setLevel(level)
     # The SDK warns of every other file in the output directory, which on a user's machine is no fault.
     logging.getLogger("nominal.experimental.extractor.context").setLevel(logging.ERROR)
+    # These quote signed addresses when a request fails. The run's own error gives the reason.
+    logging.getLogger("nominal.core._utils.multipart").setLevel(logging.CRITICAL + 1)
+    logging.getLogger("urllib3.connectionpool").setLevel(logging.ERROR)

@@ -1,6 +1,8 @@
 import re
 import runpy
 import shlex
+import sqlite3
+from contextlib import closing
 
 import pytest
 
@@ -53,13 +55,23 @@ def test_the_readme_commands_run_and_print_what_it_shows(clone):
     assert Result(clone / "out").table.shape == (200, 7)
 
 
+def test_the_readme_sync_reads_each_row_once(clone):
+    [(_, *sync)] = commands(code_blocks("README.md", "sh")[3].replace("$DATABASE_URL", "sqlite:///plant.db"))
+    for number in (1, 2):
+        with closing(sqlite3.connect("plant.db")) as connection, connection:
+            connection.execute("create table if not exists readings (id integer, time text)")
+            connection.execute("insert into readings values (?, '2024-05-14T08:00:00Z')", [number])
+        assert cli(*sync).returncode == 0
+    assert Result(clone / "out").columns["id"] == [1, 2]
+
+
 def test_the_job_file_of_the_settings_page_is_the_example():
     assert code_blocks("docs/settings.md", "yaml") == [(ROOT / "docs/examples/hotfire.yaml").read_text()]
 
 
 @pytest.mark.images
 def test_the_readme_container_commands_run(clone):
-    block = code_blocks("README.md", "sh")[2].replace("$PWD", str(clone)).replace("$(id -u)", str(clone.stat().st_uid))
+    block = code_blocks("README.md", "sh")[2].replace("$PWD", str(clone))
     (_, *build), (_, *run) = commands(block)
     (clone / "out").mkdir()
     assert cli(*build, *BUILD_OPTIONS, env=podman_environment()).returncode == 0

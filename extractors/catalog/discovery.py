@@ -82,7 +82,7 @@ def load(name: str) -> Loaded:
     try:
         convert: Any = getattr(importlib.import_module(module_name), "convert", None)
     except ModuleNotFoundError as error:
-        advice = "Install it" if point else f"Install extractors with its extra, [{found}]"
+        advice = "Install it" if point else f"Install the extra, as with pip install '.[{found}]' in a clone"
         raise InvalidConfig(f"The source {found} needs {error.name}. {advice}.") from error
     return Loaded(module_name, _source_of(convert, f"{module_name}.convert"), convert)
 

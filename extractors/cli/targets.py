@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from extractors.cli.main import verbose_option
-from extractors.errors import InvalidConfig
+from extractors.errors import InvalidConfig, shown
 from extractors.startup import fast_imports, log_to_stderr
 
 if TYPE_CHECKING:
@@ -62,6 +62,9 @@ class TargetGroup(click.Group):
         switches = {name for name, field in loaded.source.settings.model_fields.items() if field.annotation is bool}
 
         def call(**values: Any) -> None:
+            if stray := click.get_current_context().args:
+                advice = " Give the file as --source FILE." * ("SOURCE" in loaded.inputs)
+                raise click.UsageError(f"Unexpected argument {shown(stray[0])}.{advice}")
             own = {option.name: values.pop(option.name) for option in self._options if option.name}
             given = {name: value for name, value in values.items() if value}
             inputs = {name: Path(given.pop(name)) for name in map(str.lower, loaded.inputs) if name in given}
@@ -79,6 +82,7 @@ class TargetGroup(click.Group):
         command = click.Command(
             cmd_name, callback=call, params=[*self._options, *options], help=loaded.source.description
         )
+        command.allow_extra_args = True  # only to refuse them with advice
         return verbose_option(command)
 
 

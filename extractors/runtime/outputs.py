@@ -48,7 +48,7 @@ class OutputFolder:
         if not path.is_dir() or not os.access(path, os.W_OK | os.X_OK):
             raise OutputFailed(
                 f"The output directory {path} is missing or not writable. In a container, mount one there that this "
-                'user may write to, such as with -v "$PWD/out:/output" --user "$(id -u)".'
+                'user may write to, such as with -v "$PWD/out:/output".'
             )
         # Single-file runs may share a folder at the same time, but a folder has only one manifest run per shard.
         with writing(path):

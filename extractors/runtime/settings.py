@@ -1,5 +1,6 @@
 """The groups of settings that sources share, and loading settings from parameters and a job file."""
 
+import json
 import re
 from collections.abc import Mapping
 from decimal import Decimal
@@ -75,17 +76,20 @@ class Settings(TableOptions):
             raise InvalidConfig(f"This job is for the source {shown(named)}, not {source_id}.")
         spellings = all_spellings(cls)
         values = _set_only(respell(from_job, spellings)) | _set_only(respell(given, spellings))
+        _require_unicode(values)
         add_secrets_in(values)
         try:
             secrets = fill(_Vars.model_validate({"vars": values.pop("vars", {})}).vars, env.variables, env.hosted)
             for secret in secrets.values():
                 add_secret(secret)
             values = _set_only(fill(values, {**env.variables, **secrets}, env.hosted))
+            _require_unicode(values)
             add_secrets_in(values)
             settings = cls.model_validate(values)
         except ValidationError as error:
             problems = [_describe(cls, problem) for problem in error.errors(include_url=False, include_input=False)]
             raise InvalidConfig(" ".join(dict.fromkeys(problems))) from None
+        _require_unicode(dict(settings))
         add_secrets_in(settings)
         return settings
 
@@ -175,6 +179,15 @@ def all_spellings(model: type[Model]) -> dict[str, str]:
 
 def _set_only(values: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None and value != ""}
+
+
+def _require_unicode(values: Mapping[str, Any]) -> None:
+    """Bytes of a variable that are not UTF-8, or an escape such as `\\ud800`, are text that no driver can send."""
+    for name, value in values.items():
+        try:
+            json.dumps(value, ensure_ascii=False, skipkeys=True, default=lambda _: "").encode()
+        except UnicodeEncodeError:
+            raise InvalidConfig(f"{name.upper()} holds something that is not valid UTF-8 text.") from None
 
 
 def _describe(model: type[Model], problem: ErrorDetails) -> str:

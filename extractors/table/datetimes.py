@@ -179,6 +179,20 @@ def compile_pattern(pattern: str) -> re.Pattern[str]:
         raise ValueError("the pattern names a field twice") from None
 
 
+def patterns_of(value: str) -> list[str]:
+    """The strftime patterns that read a date such as `03.04.2024 10:00,5` day first and month first."""
+    found = _match(shape_of(value), None)
+    if not found or "first" not in found.re.groupindex:
+        return []
+    fields = {"first": "{0}", "second": "{1}", "third": "%Y" if len(found["third"]) == 4 else "%y"}
+    fields |= {"H": "%I" if found["p"] else "%H", "M": "%M", "S": "%S", "f": "%f", "z": "%z"}
+    pattern = value.encode()
+    for name in sorted((name for name in fields if found[name]), key=found.start, reverse=True):
+        pattern = pattern[: found.start(name)] + fields[name].encode() + pattern[found.end(name) :]
+    spelled = re.sub(r"^[A-Za-z]+", "%a", re.sub(r"(?<!%)[AaPp]\.? ?[Mm]\.?", "%p", pattern.decode()))
+    return [spelled.replace("{0}", one).replace("{1}", other) for one, other in (("%d", "%m"), ("%m", "%d"))]
+
+
 def _uniform_iso(text: pa.Array) -> Times | None:
     """The usual case, which Arrow reads faster than anything else."""
     first = text[0].as_py() if len(text) else None

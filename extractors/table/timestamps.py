@@ -12,7 +12,7 @@ from extractors.errors import AmbiguousInput, LimitExceeded, listed, shown
 from extractors.table import arrays, epochs, numbers
 from extractors.table.arrays import Ints, Mask
 from extractors.table.batch import Batch, Column, Written
-from extractors.table.datetimes import DAY, ORDERS, SECOND, Times, form_of, parse_times, wall_clock
+from extractors.table.datetimes import DAY, ORDERS, SECOND, Times, form_of, parse_times, patterns_of, wall_clock
 from extractors.table.options import TableOptions
 from extractors.table.text import DIGITS_OF_UNIT, as_text
 from extractors.table.time_choice import TimeReading
@@ -82,6 +82,7 @@ class Clock:
         self._origin_wall = wall_clock(options.time_origin or "")
         self._year = int(str(np.datetime64(self._origin_wall, "ns"))[:4]) if options.time_origin else None
         self._settled_order: str | None = None
+        self._patterns: list[str] = []
         self.repeated_hours = RepeatedHours(self._zone)
         self.start_pass()
 
@@ -106,6 +107,7 @@ class Clock:
         stamps.order = self._settled_order or best_order(known + stamps.order_evidence)
         if times.by_order:
             stamps.nanoseconds, stamps.valid = times.by_order[stamps.order]
+            self._patterns = self._patterns or patterns_of(as_text(column)[int(stamps.valid.argmax())].as_py() or "")
         if reading.kind != "clock":
             self._localize(stamps, times.local)
         elif not times.local.all():
@@ -149,9 +151,10 @@ class Clock:
         best = best_order(evidence)
         for other in ORDERS:
             if evidence[other] == evidence[best] and evidence[f"{best}/{other}"]:
+                patterns = " or ".join(map(shown, self._patterns or ["%d/%m/%Y %H:%M:%S"]))
                 raise AmbiguousInput(
                     f"The dates in {listed(self.reading.columns)} do not show the order of day, month and year. Set "
-                    "TIMESTAMP_FORMAT to their pattern, such as '%d/%m/%Y %H:%M:%S' or '%m/%d/%Y %H:%M:%S'."
+                    f"TIMESTAMP_FORMAT to their pattern, such as {patterns}."
                 )
 
     def _column(self, batch: Batch) -> Column:

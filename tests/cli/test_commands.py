@@ -55,6 +55,7 @@ def test_an_error_is_its_code_and_message_with_a_traceback_only_on_request(tmp_p
     plain, verbose = (cli("run", "file", "--source", "a.csv", *extra, cwd=tmp_path) for extra in ([], ["--verbose"]))
     assert (plain.returncode, plain.stderr) == (65, "NO_DATA: 'a' holds no rows.\n")
     assert (verbose.returncode, "Traceback" in verbose.stderr) == (65, True)
+    assert "Give the file as --source FILE." in cli("run", "file", "a.csv", cwd=tmp_path).stderr
     unknown = cli("run", "fiel")
     assert (unknown.returncode, "Did you mean 'file'?" in unknown.stderr) == (78, True)
 

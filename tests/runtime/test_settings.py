@@ -79,6 +79,7 @@ def test_yaml_scalars_stay_as_written(tmp_path):
         ("url: a\nurl: b", "line 2: the key 'url' is given twice"),
         ("type: http", "for the source 'http'"),
         ("url: ${NOWHERE}", "${NOWHERE} is not set"),
+        ('body: {a: "\\ud800"}', "BODY holds something that is not valid UTF-8"),
         ("- 1\n- 2", "a mapping"),
         ("token: [hunter2hunter2", "not valid YAML"),
     ],

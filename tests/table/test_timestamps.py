@@ -1,3 +1,4 @@
+import re
 from fractions import Fraction
 
 import pytest
@@ -177,3 +178,14 @@ def test_a_sample_rate_times_rows_without_drift(tmp_path):
 def test_a_wrong_time_setting_is_named(settings, tmp_path):
     with pytest.raises(InvalidConfig, match=next(iter(settings)).upper()):
         times(tmp_path, ["1715673600"], **settings)
+
+
+@pytest.mark.parametrize(
+    "value", ["03.04.2024 10:00:00,5", "3/4/24 10:00:00.5 AM", "Wed, 03-04-2024T12:00:00.500+02:00"]
+)
+def test_the_pattern_that_the_error_suggests_works(value, tmp_path):
+    with pytest.raises(AmbiguousInput) as failure:
+        times(tmp_path, [value])
+    day_first, month_first = re.findall("'([^']*%[^']*)'", str(failure.value))
+    assert times(tmp_path, [value], timestamp_format=day_first) == [at(2024, 4, 3, 10) + SECOND // 2]
+    assert times(tmp_path, [value], timestamp_format=month_first) == [at(2024, 3, 4, 10) + SECOND // 2]

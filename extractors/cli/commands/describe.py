@@ -18,6 +18,7 @@ def command(source_id: str) -> None:
     page = click.HelpFormatter(max_width=120)
     page.write_text(f"{source.id}: {source.description}")
     page.write_text(f"Image {image_name(source.id)}, module {loaded.module}, output {declared['output_format'].value}.")
+    page.write_text("A setting such as MAX_RECORDS is also the option --max-records, and the job-file key max_records.")
     for title, rows in sections.items():
         with page.section(title):
             page.write_dl(list(rows.items()))

@@ -6,7 +6,7 @@ import click
 @click.command("new")
 @click.argument("name")
 def command(name: str) -> None:
-    """Write a package with a working extractor of your own, a sample and tests."""
+    """Start an extractor of your own, with a sample and tests."""
     from extractors.catalog.scaffold import scaffold
 
     folder = scaffold(name, Path())
