@@ -158,6 +158,13 @@ def test_a_dbc_file_decodes_the_can_log_beside_it(gather):
     assert speeds(gather({"up.zip": zipped({"bus.log": CAN_LOG, "car.dbc": DBC})})) == [42]
 
 
+def test_a_dbc_file_at_a_url_decodes_the_logs_of_every_share(tmp_path, server):  # noqa: F811
+    urls = [*(server.route(f"/bus{n}.log", CAN_LOG) for n in range(4)), server.route("/car.dbc", DBC)]
+    job = {"sources": [{"type": "remote", "urls": urls}]}
+    shares = (run(convert, tmp_path / f"out{n}", shard=f"{n}/2", **job) for n in range(2))
+    assert [speed for share in shares for speed in speeds(share)] == [42] * 4
+
+
 def test_a_dbc_file_serves_every_round_and_every_share(gather, tmp_path, monkeypatch):
     monkeypatch.setattr("extractors.clients.file_sets.polling.ROUND_FILES", 1)
     files = {f"bus{n}.log": CAN_LOG for n in range(6)} | {"car.dbc": DBC}
@@ -187,7 +194,7 @@ def test_globs_match_as_in_a_shell(gather, pattern, expected):
     assert gather(files, pattern).columns["psi"] == expected
 
 
-@pytest.mark.parametrize("pattern", ["*.json", "missing.csv", "missing/*.csv"])
+@pytest.mark.parametrize("pattern", ["*.json", "missing.csv", "missing/*.csv", "x" * 300, "x" * 300 + "*"])
 def test_a_glob_that_matches_nothing_is_not_found(gather, pattern):
     with pytest.raises(SourceNotFound, match="No file matches"):
         gather({"a.csv": readings(0)}, pattern)

@@ -105,6 +105,8 @@ class PageReader:
         stated = options.file_format or SUFFIX_FORMATS.get(Stream.of_bytes(file_name(response), b"").suffix)
         if stated not in ("json", None):
             return None, False
+        if len(content) < 16 and content.strip() == b"null":  # how some languages write a list with nothing in it
+            return Node(b"[]"), True
         if not options.encoding and (node := Node.of(content)) and _is_utf8(content):
             return node, True
         if not (stated or content.lstrip(b" \t\r\n\0\xef\xbb\xbf\xff\xfe")[:1] in (b"{", b"[")):
@@ -156,7 +158,7 @@ class PageReader:
         return path, node
 
     def _only_list(self, page: Page, document: Node, is_paged: bool) -> Steps | None:
-        if document.is_list:
+        if document.is_list or (document.is_empty and not self._is_graphql):
             return ()
         every = dict(document.lists())
         lists = {path: node for path, node in every.items() if not set(path[:1] + path[-1:]) & set(_NOT_RECORDS)}
@@ -166,9 +168,8 @@ class PageReader:
         if not filled and (not is_timed or complaints(document, ()) > 1):  # a reading may hold one such word
             self._require_no_complaint(page, document)
         if not is_paged and (is_timed or not lists) and len(filled) < 2:
-            nulls = [(key,) for key, member in document.members.items() if member.is_null and holds_records((key,))]
-            for path in filled or lists or nulls:
-                if self._is_envelope(page, document, path, is_empty=not filled):
+            for path in filled or lists or [(key,) for key in document.members if holds_records((key,))]:
+                if self._is_envelope(page, document, path, is_listed=path in lists):
                     return path
         misleads = any(not node.is_empty for path, node in every.items() if path not in lists)
         if not is_paged and (is_one_record or not misleads):
@@ -189,14 +190,16 @@ class PageReader:
             )
         return ()
 
-    def _is_envelope(self, page: Page, document: Node, path: Steps, is_empty: bool) -> bool:
+    def _is_envelope(self, page: Page, document: Node, path: Steps, is_listed: bool) -> bool:
         """For an answer that a file's reader would take for one record, though it may wrap those at `path`."""
-        own = own_values(document, path)
+        own, node = own_values(document, path), document.at(path)
+        is_empty = node is None or node.is_null or (node.is_list and node.is_empty)
         if is_empty and not own:
             return True
-        if (node := document.at(path)) and node.is_null:
-            return False
         signs = find_signs(document, path, page.response.headers, 0)
+        if not is_listed:  # its items are no objects, so only a next page shows that they are records
+            is_filled = node is not None and (node.is_list or node.is_object)
+            return is_filled and any(signs[kind].value for kind in signs.keys() & {"more", "next"})
         if signs.keys() & {"more", "pages"} or (not is_empty and "next" in signs):
             return True
         if not holds_records(path):

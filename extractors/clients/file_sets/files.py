@@ -48,8 +48,12 @@ class File:
 
     @property
     def describes_others(self) -> bool:
-        """As a DBC file does CAN logs, so every share and every round needs it."""
-        return self.name.lower().endswith(".dbc")
+        return describes_others(self.name)
+
+
+def describes_others(name: str) -> bool:
+    """As a DBC file does CAN logs, so every share and every round needs it."""
+    return name.lower().endswith(".dbc")
 
 
 def free_names(path: str) -> Iterator[str]:

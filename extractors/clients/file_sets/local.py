@@ -19,6 +19,8 @@ from extractors.runtime.run import Run
 from extractors.runtime.storage import sync
 from extractors.scratch import writing
 
+_ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
+
 
 @dataclass(eq=False)
 class Disk:
@@ -46,11 +48,10 @@ def present_version(key: str) -> str | None:
 
 def find(text: str, disk: Disk, own: OwnFiles, run: Run) -> list[File]:
     """The file of that name, else all files in that folder, else those that match it as a glob."""
-    given = Path(text).expanduser()
-    if not has_magic(text) or (not run.hosted and given.exists()):
+    given = Path(os.path.expanduser(text))  # noqa: PTH111  # pathlib's fails on an unknown user
+    if not has_magic(text) or (not run.hosted and os.path.exists(given)):  # noqa: PTH110  # and this on a long name
         path = run.local_path(given)
-        if path.is_file():
-            status = path.stat()
+        if status := _file_status(str(path)):
             key = (path.parent.resolve() / path.name).as_posix()
             return [File(key, path.name, status.st_size, version_of(status), disk, is_named=True)]
         folder, rest = str(path), EVERYTHING
@@ -103,7 +104,7 @@ def _file_status(path: str) -> os.stat_result | None:
     try:
         status = os.stat(path)  # noqa: PTH116
     except OSError as error:
-        if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
+        if error.errno in _ABSENT:
             return None
         raise _unreadable(f"Cannot read {path}", error) from error
     return status if stat.S_ISREG(status.st_mode) else None
@@ -124,9 +125,9 @@ def _entries(folder: str) -> list[tuple[bool, str, bool]]:
     try:
         with os.scandir(folder) as entries:
             return sorted((entry.is_symlink(), entry.name, _is_folder(entry)) for entry in entries)
-    except (FileNotFoundError, NotADirectoryError):
-        return []
     except OSError as error:
+        if error.errno in _ABSENT:
+            return []
         raise _unreadable(f"Cannot list {folder}", error) from error
 
 

@@ -103,4 +103,4 @@ class OwnFiles:
 def _absolute(place: str) -> str:
     if is_store_url(place):
         return str(Address.parse(place))
-    return Path(os.path.realpath(Path(local_path_of(place)).expanduser())).as_posix()
+    return Path(os.path.realpath(os.path.expanduser(local_path_of(place)))).as_posix()  # noqa: PTH111

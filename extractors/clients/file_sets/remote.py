@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import unquote
 
-from extractors.clients.file_sets.files import File
+from extractors.clients.file_sets.files import File, describes_others
 from extractors.clients.file_sets.local import Disk
 from extractors.clients.http import Client, HttpSettings, download, parse_url, shown_url
 from extractors.formats.options import FormatOptions
@@ -33,5 +33,6 @@ def fetch(urls: Sequence[str], transport: HttpSettings, options: FormatOptions, 
             disk = Disk(got.options(options), {key: copy})
             return File(key, got.stream.name, file.tell(), digest.hexdigest()[:32], disk, is_named=True)
 
+    share = [at for at, url in enumerate(shown) if describes_others(url) or run.shard.owns(url)]
     with Client(transport, run, urls) as client:
-        return list(ordered_map(keep, [at for at, url in enumerate(shown) if run.shard.owns(url)], _DOWNLOADS))
+        return list(ordered_map(keep, share, _DOWNLOADS))

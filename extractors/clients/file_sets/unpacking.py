@@ -54,7 +54,11 @@ def unpacked(files: Sequence[File], settings: SetSettings, left_out: LeftOut) ->
         for member in members(stream):
             inside = member.name[len(stream.name) :]
             recording = None if file.origin.options.file_format else kind_of(member)
-            if (file.is_named and not inside) or recording or _is_data(member, file.origin.options):
+            if (
+                (file.is_named and not inside and not file.describes_others)
+                or recording
+                or _is_data(member, file.origin.options)
+            ):
                 yield Member(file, member, tagger.tags(file.key + inside, member.name), recording)
                 continue
             if member.suffix == "dbc":

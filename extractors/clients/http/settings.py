@@ -8,9 +8,10 @@ from pydantic import AliasChoices, BeforeValidator, Field, SecretStr, field_vali
 
 from extractors.errors import shown
 from extractors.model import Model, Pairs
-from extractors.runtime.settings import Count, Document, Seconds
+from extractors.runtime.settings import Count, Document
 
 Delay = Annotated[float, Field(ge=0, le=86_400)]
+_Patience = Annotated[float, Field(gt=0, le=10**6)]
 
 HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
@@ -34,10 +35,10 @@ class Retry(Model):
 
 
 class Timeout(Model):
-    connect: Seconds = 10
-    read: Seconds = 60
-    write: Seconds = 60
-    pool: Seconds = 60
+    connect: _Patience = 10
+    read: _Patience = 60
+    write: _Patience = 60
+    pool: _Patience = 60
 
     @model_validator(mode="before")
     @classmethod

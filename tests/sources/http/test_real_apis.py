@@ -36,6 +36,8 @@ def search_answer(page, total=25, relation="eq", **others):
         {"timestamp": NOW, "data": []},
         {"timestamp": NOW, "data": None},
         {"data": None},
+        {},
+        Reply("null", headers={"Content-Type": "application/json"}),
         {"timestamp": NOW, "stand": "A", "results": []},
         {"server_time": 1717200000, "status": "ok", "count": 0, "request_id": "r1", "pumps": []},
         {"timestamp": NOW, "result": {"items": []}},
@@ -57,6 +59,8 @@ def test_a_stamped_envelope_does_not_hide_its_rows_or_its_next_page(fetch, serve
 def test_a_reading_with_an_empty_list_is_not_dropped(fetch, server):
     assert fetch(server.route("/r", {"time": NOW, "status": "OPEN", "alarms": []})).columns["status"] == ["OPEN"]
     assert fetch(server.route("/r", {"time": NOW, "message": "leak", "tags": []})).columns["message"] == ["leak"]
+    assert fetch(server.route("/r", {"time": NOW, "value": 0})).columns["value"] == [0]
+    assert fetch(server.route("/r", {"time": NOW, "data": [1, 2]})).columns["data"] == ["[1,2]"]
     assert fetch(server.route("/r", {"time": NOW, "ok": False})).columns["ok"] == [0]
     url = server.route("/r", {"time": NOW, "psi": 3, "data": []})
     with pytest.raises(AmbiguousInput, match="RECORDS_PATH"):
@@ -70,6 +74,7 @@ def test_a_reading_with_an_empty_list_is_not_dropped(fetch, server):
     [
         (search_answer(DATA[:10]), "hits.total.value"),
         ({"values": DATA, "isLast": False}, "isLast"),
+        ({"data": [[1715673600, 2]], "next": "/n"}, "next"),
         ({"content": DATA, "last": False}, "last"),
         ({"records": DATA, "offset": "itr7/rec9"}, "offset"),
         ({"data": {"after": "t3_abc", "children": DATA}}, "data.after"),

@@ -61,6 +61,7 @@ def test_a_secret_in_the_path_reaches_neither_the_rows_nor_a_name(fetch, server)
     ("settings", "message"),
     [
         ({"url": None}, "URL is required"),
+        ({"timeout": 1e300}, "timeout.read"),
         ({"url": "ftp://127.0.0.1/r"}, "http:// or https://"),
         ({"url": "http://127.0.0.1:99999/r"}, "not a valid address"),
         ({"params": {"stnad": "a"}}, r"has \{stand\}.*Did you mean 'stnad'"),
