@@ -11,6 +11,7 @@ from contextlib import contextmanager
 def fast_imports() -> Iterator[None]:
     """The SDK makes so many classes that collecting garbage among them more than doubles its import time."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy would start threads that nothing here uses
+    os.environ.setdefault("MIMALLOC_ALLOW_THP", "0")  # huge pages would make Arrow's heap a tenth larger
     gc.disable()
     try:
         yield

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import os
 import threading
 import time
 from collections import Counter
@@ -71,7 +72,7 @@ class Run:
 
     def local_path(self, path: str | Path) -> Path:
         """Every local path that a setting names goes through here, because a hosted run may reach only its inputs."""
-        given = Path(path).expanduser()
+        given = Path(os.path.expanduser(path))  # noqa: PTH111 (pathlib raises for an unknown user)
         resolved = given.resolve()
         if self.hosted and resolved not in self.inputs:
             raise AccessDenied(f"A hosted run can reach only the files uploaded to it, and {path} is not one of them.")
