@@ -265,7 +265,7 @@ def _trust(client: "paramiko.SSHClient", login: SshLogin, run: Run) -> None:
     recorded = [words[2] for words in lines if any(_is_host(entry, name) for entry in words[0].split(","))]
     keys = []
     for word in (word for word in (*pinned, *recorded) if word not in revoked):
-        with suppress(ValueError, paramiko.SSHException, paramiko.UnknownKeyType):
+        with suppress(ValueError, paramiko.SSHException, paramiko.pkey.UnknownKeyType):
             blob = base64.b64decode(word, validate=True)
             keys.append(paramiko.PKey.from_type_string(paramiko.Message(blob).get_text(), blob))
     # Recording a key makes the host present one of that type. paramiko can record only one of each.

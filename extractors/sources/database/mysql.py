@@ -15,6 +15,7 @@ from extractors.errors import (
     AccessDenied,
     ExtractionError,
     InvalidConfig,
+    LimitExceeded,
     RequestRejected,
     SourceNotFound,
     SourceUnavailable,
@@ -39,6 +40,7 @@ _SESSION = (
     "SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY",
     "START TRANSACTION WITH CONSISTENT SNAPSHOT",
 )
+_VALUE_WAS_CUT = (1260, 1301)
 _BY_NUMBER: dict[int, type[ExtractionError]] = {
     **dict.fromkeys((1044, 1045, 1130, 1142, 1143, 1227, 1370, 1698, 1820, 1862, 2026, 3118, 3159), AccessDenied),
     **dict.fromkeys((1049, 1146), SourceNotFound),
@@ -74,6 +76,13 @@ class MySql(Engine):
         prepared = Prepared(self._connection, statement)
         for data, starts in prepared.execute():
             yield partial(mysql_rows.decode, data, starts, prepared.columns, self.settings.keep_types)
+        cursor = self._connection.cursor()
+        cursor.execute("SHOW WARNINGS")
+        for _, number, reason in cursor.fetchall():
+            if number in _VALUE_WAS_CUT:
+                raise LimitExceeded(
+                    f"MySQL at {self.address} cut a value short: {reason}. Raise its max_allowed_packet."
+                )
 
     def cancel(self) -> None:
         self._socket.shutdown(socket.SHUT_RDWR)

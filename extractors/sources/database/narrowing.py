@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pyarrow.compute as pc
 
 from extractors.clients.databases.bounds import Bounds, Range, take_share_of_window, wants_cursor_order
 from extractors.errors import InvalidConfig, listed, shown, suggestion
@@ -73,7 +72,6 @@ def own_share(chunk: Chunk, column: str, shard: Shard) -> Batch:
     """Shards' state files depend on this hash, so it must never change."""
     batch = to_batch(chunk)
     text = as_text(batch.columns[column]).fill_null(arrays.text_scalar(""))
-    text = pc.replace_substring_regex(text, r"\.0$", "")  # the rows around it decide whether 1 comes as 1.0
     offsets, data = arrays.text_bytes(text)
     places = np.arange(len(data)) - np.repeat(offsets[:-1], np.diff(offsets))
     mixed = (places.astype(np.uint64) << np.uint64(8) | data) * _ODD_MULTIPLIER

@@ -16,10 +16,11 @@ from extractors.table import arrays
 from extractors.table.batch import Batch, Column, Syntax, Written
 from extractors.table.text import as_text
 
+_PLAIN_DIGITS = 10**10  # an integer from here on, once taken for a float, would be spelled with an exponent
 # Numbers sort below all text, and text below all blobs. Comparing is much faster than calling typeof().
 _FITS = {
     "integer": "typeof({0}) = 'integer'",
-    "real": "+{0} BETWEEN -9e15 AND 9e15",
+    "real": f"(+{{0}} BETWEEN {1 - _PLAIN_DIGITS} AND {_PLAIN_DIGITS - 1} OR typeof({{0}}) = 'real')",
     "text": "+{0} COLLATE BINARY BETWEEN '' AND CAST(x'ffff' AS text)",
     "blob": "+{0} >= x''",
 }
@@ -85,8 +86,11 @@ def is_as_hoped(batch: pa.RecordBatch, types: Sequence[str]) -> bool:
     for kind, array in zip(types, batch.columns, strict=False):
         if array.type != _ARROW_TYPES[kind]:
             return False
-        if kind == "real" and (np.abs(arrays.to_numpy(array, np.float64)) > 9e15).any():  # perhaps a rounded integer
-            return False
+        if kind == "real":
+            numbers = arrays.to_numpy(array, np.float64)
+            large = numbers[np.abs(numbers) >= _PLAIN_DIGITS]
+            if (large == np.floor(large)).any():  # perhaps an integer
+                return False
     return True
 
 

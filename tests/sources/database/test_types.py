@@ -5,7 +5,7 @@ from decimal import Decimal
 
 import pytest
 
-from extractors.errors import MalformedInput
+from extractors.errors import LimitExceeded, MalformedInput
 from tests.support.files import T0
 
 UUID = "0e37df36-f698-11e6-8dd4-cb9ced3df976"
@@ -282,3 +282,17 @@ def test_mysql_neither_pads_a_decimal_nor_cuts_a_group(db):
     assert db.values("decimal(8,2) zerofill", "1.5", "0", "100").to_pylist() == [1.5, 0.0, 100.0]
     query = "select group_concat(repeat('x', 900) separator '') v from THE_TABLE"
     assert db.extract(query).columns["v"] == ["x" * 2700]
+
+
+@pytest.mark.parametrize("db", ["mysql"], indirect=True)
+def test_a_value_that_mysql_gives_up_on_is_not_null(db):
+    with pytest.raises(LimitExceeded, match="max_allowed_packet"):
+        db.extract("select repeat('x', @@max_allowed_packet + 1) v")
+
+
+@pytest.mark.parametrize("db", ["sqlite"], indirect=True)
+def test_a_long_sqlite_integer_among_fractions_and_text_keeps_its_digits(db):
+    expected = ["0.5", "1715673600000", "x"]
+    assert db.values("", 0.5, 1715673600000, "'x'").to_pylist() == expected
+    db.execute("delete from THE_TABLE where n = 2")
+    assert db.extract(timestamp_column="@now").columns["v"] == [0.5, 1715673600000]
