@@ -285,3 +285,9 @@ def test_the_documented_job(store):
 def test_a_sort_or_projection_of_the_wrong_shape_is_refused(store, settings):
     with pytest.raises(InvalidConfig, match=r"SORT|PROJECTION"):
         store.extract(**settings)
+
+
+def test_an_error_in_a_later_reply_is_the_servers_own(store):
+    store.add(*range(9))
+    with pytest.raises(RequestRejected, match="zero"):
+        store.extract(query={"$expr": {"$divide": [1, {"$subtract": ["$n", 8]}]}}, batch_size=2)

@@ -16,6 +16,7 @@ from extractors.clients.databases.bounds import Bounds, Range, take_share_of_win
 from extractors.errors import InvalidConfig, RequestRejected
 from extractors.model import Numeral
 from extractors.runtime.run import Run
+from extractors.sources.mongodb.cursor import ReplyCursor
 from extractors.sources.mongodb.settings import MongoSettings
 
 Document = dict[str, Any]
@@ -38,7 +39,8 @@ class Request:
         """A cursor over blocks of BSON documents."""
         match = {"$and": self.conditions} if len(self.conditions) > 1 else next(iter(self.conditions), {})
         if not self.stages:
-            return collection.find_raw_batches(
+            return ReplyCursor(
+                collection,
                 match,
                 self.projection or None,
                 sort=list(self.sort.items()) or None,
