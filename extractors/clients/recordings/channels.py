@@ -1,8 +1,9 @@
 """Channels that can be read from any row, and the clocks that gather them into tables: for TDMS, HDF5 and MAT."""
 
+import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from fractions import Fraction
 from functools import partial
 from typing import Any
@@ -11,13 +12,11 @@ import numpy as np
 import pyarrow as pa
 
 from extractors.clients.recordings.recording import TIME, Plan, Recording, Work, instants, rows_per_batch
-from extractors.errors import AmbiguousInput, listed, shown
+from extractors.errors import AmbiguousInput, listed
 from extractors.table import arrays
 from extractors.table.arrays import Ints
 from extractors.table.batch import Batch, Column
-from extractors.table.datetimes import DAY, parse_instant
-from extractors.table.epochs import NUMERIC_FORMATS, PLAUSIBLE
-from extractors.table.float_times import scale_floats
+from extractors.table.datetimes import parse_instant
 from extractors.table.names import unique_names
 from extractors.table.time_choice import is_time_name
 from extractors.table.timestamps import sample_times
@@ -32,9 +31,10 @@ _PLAIN_NAMES = [
     re.compile(rf"(?i)time[ _]?stamps?{_UNIT_WORD}"),
     re.compile(rf"(?:(?i:time|date[ _]?time|date_?nums?)|times|tout|t(?![a-zA-Z]))(?i:{_UNIT_WORD})"),
 ]
-_SINCE = re.compile(r"(?i)([a-z]+?)s? since (.+?)(?: ?UTC)?")
-_DATENUM_OF_1970 = 719_529
+SINCE = re.compile(r"(?i)([a-zµ]+) since (.+?)( ?UTC)?")
 _HEAD_ROWS = 1000
+_STATED = 0.5
+"""The rank between the time that the user names and the plainest name."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +48,10 @@ class Channel:
     decode: Callable[[Any], pa.Array]
     """Runs on a worker thread."""
     unit: str = ""
+    is_float32: bool = False
+    """Whether it was before `decode` widened it."""
+    is_row_times: bool = False
+    """Whether the file itself says that this is the time of its group."""
 
     @property
     def name(self) -> str:
@@ -68,7 +72,7 @@ def time_rank(recording: Recording, path: Scope, unit: str = "") -> int | None:
             return rank
     is_temperature = re.match(r"T(?![a-zA-Z])", name)
     hinted = (is_time_name(name) and not is_temperature) or re.fullmatch(r"t\d+", name)
-    return 3 if hinted or _SINCE.fullmatch(unit) or _says_datenum(name, unit) else None
+    return 3 if hinted or SINCE.fullmatch(unit) or says_datenum(name, unit) else None
 
 
 def group_by_time(
@@ -93,27 +97,15 @@ def group_by_time(
     return tables, untimed
 
 
-def vector_plan(recording: Recording, clock: Channel, channels: Sequence[Channel], matlab: bool = False) -> Plan:
-    """The core reads the vector as it would any time column. Only datenums and `UNIT since DATE` are added here."""
-    settings, overrides = recording.settings, dict[str, Any](timestamp_column=None)
-    since = _SINCE.fullmatch(clock.unit)
-    if settings.timestamp_format:
-        pass
-    elif since and (counted := f"relative_{since[1].lower()}s") in NUMERIC_FORMATS:
-        stated = parse_instant(since[2])
-        if not settings.time_origin and (
-            stated is None or stated[0] + _first(clock) * NUMERIC_FORMATS[counted] < PLAUSIBLE.start
-        ):
-            recording.origin(None)
-        overrides |= {"timestamp_format": counted, "time_origin": settings.time_origin or since[2]}
-        overrides |= {"timezone": None} if clock.unit.upper().endswith("UTC") and not settings.time_origin else {}
-    elif _holds_datenums(recording, clock, matlab):
-        clock = replace(clock, decode=partial(_from_datenums, clock.decode))
+def vector_plan(recording: Recording, clock: Channel, channels: Sequence[Channel]) -> Plan:
     scope = _common_scope([clock, *channels])
     time_name, *names = unique_names(".".join(channel.path[len(scope) :]) for channel in [clock, *channels])
     named = dict(zip(names, channels, strict=True))
     rows = min(clock.whole, max(channel.whole for channel in channels))
     chunks = partial(_chunks, recording, named, rows, {time_name: clock}, None)
+    overrides: dict[str, Any] = {"timestamp_column": None}
+    if pa.types.is_timestamp(clock.head(0).type):
+        overrides |= {"timestamp_format": None, "time_origin": None}
     return Plan(".".join(scope), _units(named), chunks, time_column=time_name, overrides=overrides)
 
 
@@ -148,13 +140,21 @@ def untimed_plans(recording: Recording, channels: Sequence[Channel], others_are_
     ]
 
 
+def simple_fraction(value: float) -> Fraction:
+    """The simple fraction that a float stands for, such as 1/3000. The float's own error would add up to drift."""
+    exact = Fraction(value)
+    candidates = (exact.limit_denominator(10**digits) for digits in range(19))
+    return next((simple for simple in candidates if abs(simple - exact) <= 2 * math.ulp(value)), exact)
+
+
 def _time_vectors(recording: Recording, channels: Sequence[Channel]) -> dict[tuple[Scope, int], Channel]:
-    ranked: dict[tuple[Scope, int], dict[int, list[Channel]]] = {}
+    ranked: dict[tuple[Scope, int], dict[float, list[Channel]]] = {}
     for channel in channels:
-        rank = time_rank(recording, channel.path, channel.unit)
-        if rank is None and not (channel.whole and pa.types.is_timestamp(channel.head(0).type)):
+        rank: float | None = time_rank(recording, channel.path, channel.unit)
+        rank = _STATED if channel.is_row_times and rank != 0 else rank
+        if rank is None and not (channel.whole and pa.types.is_temporal(channel.head(0).type)):
             continue
-        if (rank is not None and rank < 3) or _rises(channel.head()):
+        if (rank is not None and rank < 3) or (channel.length > 1 and _rises(channel.head())):
             ranked.setdefault((channel.path[:-1], channel.length), {}).setdefault(
                 3 if rank is None else rank, []
             ).append(channel)
@@ -179,42 +179,8 @@ def _rises(head: pa.Array) -> bool:
     return bool((steps >= 0).all() and (steps.any() or pa.types.is_timestamp(head.type)))
 
 
-def _first(clock: Channel) -> float:
-    value = next(iter(clock.head().drop_null()[:1].to_pylist()), 0)
-    return value if isinstance(value, int | float) else 0
-
-
-def _says_datenum(name: str, unit: str) -> bool:
+def says_datenum(name: str, unit: str) -> bool:
     return "datenum" in f"{name} {unit}".lower().replace("_", "")
-
-
-def _holds_datenums(recording: Recording, clock: Channel, matlab: bool) -> bool:
-    if clock.head(0).type not in (pa.float64(), pa.int64()):
-        return False
-    if _says_datenum(clock.path[-1], clock.unit):
-        return True
-    has_unit = clock.unit.lower() not in ("", "d", "day", "days") or split_unit(clock.path[-1])[1]
-    if not matlab or has_unit or not PLAUSIBLE.start <= (_first(clock) - _DATENUM_OF_1970) * DAY < PLAUSIBLE.stop:
-        return False
-    if recording.given_origin is not None:
-        raise AmbiguousInput(
-            f"{shown(clock.name)} may hold MATLAB datenums or the time since TIME_ORIGIN. Leave TIME_ORIGIN unset for "
-            "the first, or set TIMESTAMP_FORMAT to relative_seconds for the second."
-        )
-    recording.run.note(f"{shown(clock.name)} is read as MATLAB datenums. If it is elapsed time, set TIMESTAMP_FORMAT.")
-    return True
-
-
-def _from_datenums(decode: Callable[[Any], pa.Array], stored: Any) -> pa.Array:
-    """Wall-clock times. A datenum resolves about 10 µs, and sums can leave it a step off, so near misses are tidied."""
-    days = decode(stored).cast(pa.float64())
-    values = arrays.to_numpy(days, np.float64)
-    midnights = np.floor(values)
-    since_1970, valid = scale_floats(midnights - _DATENUM_OF_1970, DAY)
-    micros = np.where(valid, values - midnights, 0) * (DAY / 1000)
-    tidy = np.rint(micros / 100) * 100
-    nanoseconds = since_1970 + np.where(np.abs(tidy - micros) < 16, tidy, np.rint(micros)).astype(np.int64) * 1000
-    return arrays.from_numpy(nanoseconds, valid & arrays.validity(days)).view(pa.timestamp("ns"))
 
 
 def _common_scope(channels: Sequence[Channel]) -> Scope:

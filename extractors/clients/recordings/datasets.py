@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from extractors import limits
 from extractors.clients.recordings.channels import Channel, Scope, group_by_time, time_rank, untimed_plans, vector_plan
+from extractors.clients.recordings.dates import Dates
 from extractors.clients.recordings.recording import Recording
 from extractors.clients.recordings.values import LABEL_SUFFIX, Values, labels, to_arrow
 from extractors.table.batch import Table
@@ -31,31 +32,41 @@ class Dataset:
     whole: Callable[[int], int] | None = None
     """In a cut file, how much is left along an axis."""
     decode: Callable[[Values], pa.Array] = to_arrow
+    is_row_times: bool = False
+    axis: int | None = None
+    """That of the rows, where the file says so."""
 
 
 def dataset_tables(recording: Recording, datasets: Sequence[Dataset], matlab: bool) -> Iterator[Table]:
-    lengths = {max(dataset.shape) for dataset in datasets if dataset.shape and _holds_time(recording, dataset)}
+    lengths: dict[Scope, set[int]] = {}
+    for dataset in (dataset for dataset in datasets if dataset.shape and _holds_time(recording, dataset)):
+        for depth in range(len(dataset.path)):
+            lengths.setdefault(dataset.path[:depth], set()).add(max(dataset.shape))
     channels = [channel for dataset in datasets for channel in _channels(recording, dataset, lengths)]
     timed, untimed = group_by_time(recording, channels, across_groups=True)
-    plans = [vector_plan(recording, clock, members, matlab) for clock, members in timed.items()]
+    dates = Dates(recording, timed, matlab=matlab)
+    plans = [vector_plan(recording, dates.clock(vector), members) for vector, members in timed.items()]
     return recording.tables(plans + untimed_plans(recording, untimed, bool(plans)))
 
 
 def _holds_time(recording: Recording, dataset: Dataset) -> bool:
     paths = [dataset.path, *((*dataset.path, name) for name in dataset.dtype.names or ())]
     named = any(time_rank(recording, path, dataset.units.get("", "")) is not None for path in paths)
-    return named and math.prod(dataset.shape) == max(dataset.shape) > 1
+    return (named or dataset.dtype.kind in "Mm") and math.prod(dataset.shape) == max(dataset.shape) > 1
 
 
-def _channels(recording: Recording, dataset: Dataset, lengths: set[int]) -> Iterator[Channel]:
+def _channels(recording: Recording, dataset: Dataset, lengths: Mapping[Scope, set[int]]) -> Iterator[Channel]:
+    """`lengths` are those of the time vectors within each group."""
     shape, name = dataset.shape, ".".join(dataset.path)
     long_axes = [axis for axis, size in enumerate(shape) if size > 1]
     if not shape or 0 in shape or len(long_axes) > 2:
         problem = "it has more than two dimensions" if shape else "it is a single value"
         recording.leave_out(name, "it is empty" if 0 in shape else problem)
         return
-    matching = [axis for axis in long_axes if shape[axis] in lengths]
+    nearest_first = (lengths.get(dataset.path[:depth], ()) for depth in reversed(range(len(dataset.path))))
+    matching = [axis for near in nearest_first for axis in long_axes if shape[axis] in near]
     axis = matching[0] if matching else shape.index(max(shape))
+    axis = axis if dataset.axis is None else dataset.axis
     width = math.prod(shape) // shape[axis]
     if width * _count(dataset.dtype) > limits.COLUMNS:
         recording.leave_out(name, f"it would make more than {limits.COLUMNS:,} columns")
@@ -73,7 +84,17 @@ def _channels(recording: Recording, dataset: Dataset, lengths: set[int]) -> Iter
             if not _is_plain(dtype):
                 recording.leave_out(".".join(leaf), "a column cannot hold its type exactly")
                 continue
-            yield Channel(leaf, shape[axis], whole, read, partial(_picked, steps, dataset.decode), unit)
+            is_float32 = dtype.kind == "f" and dtype.itemsize == 4 and dataset.decode is to_arrow
+            yield Channel(
+                leaf,
+                shape[axis],
+                whole,
+                read,
+                partial(_picked, steps, dataset.decode),
+                unit,
+                is_float32,
+                dataset.is_row_times,
+            )
             if words:
                 spell = partial(labels, words={number: word for word, number in words.items()})
                 label = (*leaf[:-1], leaf[-1] + LABEL_SUFFIX)
@@ -116,7 +137,7 @@ def _h5py_note(dtype: np.dtype[Any], key: str) -> Any:
 def _is_plain(dtype: np.dtype[Any]) -> bool:
     if dtype.kind == "O":  # text of any length, rather than a reference or a ragged array
         return _h5py_note(dtype, "vlen") in (str, bytes)
-    return dtype.kind in "biuSUV" or (dtype.kind == "f" and dtype.itemsize <= 8)
+    return dtype.kind in "biuSUVMm" or (dtype.kind == "f" and dtype.itemsize <= 8)
 
 
 def _picked(steps: Index, decode: Callable[[Values], pa.Array], values: Values) -> pa.Array:

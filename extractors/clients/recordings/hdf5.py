@@ -16,6 +16,7 @@ import pyarrow as pa
 from extractors import limits
 from extractors.clients.recordings.channels import Scope
 from extractors.clients.recordings.datasets import Dataset, dataset_tables
+from extractors.clients.recordings.hdf5_file import Guarded
 from extractors.clients.recordings.hdf5_slices import Slices
 from extractors.clients.recordings.recording import Recording
 from extractors.clients.recordings.values import Values, to_arrow
@@ -23,6 +24,8 @@ from extractors.errors import LimitExceeded, shown
 from extractors.table.batch import Table
 
 _UNIT_ATTRIBUTES = ("units", "unit", "unit_string")
+_PACKING_ATTRIBUTES = ("_FillValue", "missing_value", "scale_factor", "add_offset")
+_MODEL_CALENDARS = ("noleap", "365_day", "all_leap", "366_day", "360_day", "julian")
 _DAMAGE = (OSError, KeyError, RuntimeError, ValueError)
 
 Describe = Callable[[Scope, Any], Iterator[Dataset]]
@@ -37,12 +40,12 @@ def read(recording: Recording) -> Iterator[Table]:
 def opened(recording: Recording, file: IO[bytes]) -> Iterator["Tree"]:
     size = file.seek(0, io.SEEK_END)
     try:
-        root, is_cut = h5py.File(file, "r", rdcc_nbytes=0), False
+        root, is_cut = h5py.File(Guarded(file), "r", rdcc_nbytes=0), False
     except OSError as error:
         if not re.search("truncated file", str(error)):
             raise
         recording.damaged(size)
-        root, is_cut = h5py.File(_Endless(file), "r", rdcc_nbytes=0), True
+        root, is_cut = h5py.File(Guarded(file, is_endless=True), "r", rdcc_nbytes=0), True
     with root:
         yield Tree(recording, root, size, is_cut)
 
@@ -74,6 +77,8 @@ class Tree:
     def describe(self, path: Scope, item: Any) -> Iterator[Dataset]:
         if isinstance(item, h5py.Group):
             yield from self.children(path, item, self.describe)
+        elif attribute_text(item, "calendar").lower() in _MODEL_CALENDARS:
+            self.leave_out(path, "its calendar is not the Gregorian one")
         elif self.is_readable(path, item):
             whole = partial(self._whole, item) if self._is_cut else None
             shape = (0,) if item.shape is None else item.shape
@@ -166,36 +171,23 @@ def _units(item: h5py.Dataset) -> dict[str, str]:
 
 def _decoder(item: h5py.Dataset) -> Callable[[Values], pa.Array]:
     """Applies the attributes with which netCDF-4 and its followers pack numbers and mark gaps."""
-    found = (np.ravel(item.attrs.get(name, [])) for name in ("_FillValue", "scale_factor", "add_offset"))
-    fill, scale, offset = (values[0] if len(values) == 1 and values.dtype.kind in "iuf" else None for values in found)
-    if item.dtype.kind not in "iuf" or (fill is None and scale is None and offset is None):
+    fill, missing, scale, offset = (_numbers(item, name) for name in _PACKING_ATTRIBUTES)
+    gaps = [*fill, *missing]
+    if item.dtype.kind not in "iuf" or not (gaps or scale or offset):
         return to_arrow
 
     def decode(values: Values) -> pa.Array:
-        valid = None if fill is None else ~np.isnan(values) if np.isnan(fill) else values != fill
-        if scale is not None or offset is not None:
-            values = values.astype(np.float64) * (1 if scale is None else scale) + (offset or 0)
+        valid = np.ones(len(values), np.bool_)
+        for gap in gaps:
+            valid &= ~np.isnan(values) if math.isnan(gap) else values != gap
+        if scale or offset:
+            values = values.astype(np.float64) * (scale or [1])[0] + (offset or [0])[0]
         return to_arrow(values, valid)
 
     return decode
 
 
-class _Endless(io.RawIOBase):
-    """A cut file that goes on in zeros, because HDF5 opens no file that is shorter than its header says."""
-
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file, self._size, self._position = file, file.seek(0, io.SEEK_END), 0
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, 1 << 62)[whence]
-        return self._position
-
-    def tell(self) -> int:
-        return self._position
-
-    def readinto(self, buffer: Any) -> int:
-        view = memoryview(buffer).cast("B")
-        self._file.seek(min(self._position, self._size))
-        view[:] = self._file.read(len(view)).ljust(len(view), b"\0")
-        self._position += len(view)
-        return len(view)
+def _numbers(item: h5py.Dataset, name: str) -> list[float]:
+    """As Python's numbers, which NumPy compares in the dataset's own precision."""
+    values = np.ravel(item.attrs.get(name, []))
+    return values.tolist() if values.dtype.kind in "iuf" else []

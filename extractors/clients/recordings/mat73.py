@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import IO, Any
 
 import h5py
@@ -12,27 +12,33 @@ from extractors import limits
 from extractors.clients.recordings import hdf5
 from extractors.clients.recordings.channels import Scope
 from extractors.clients.recordings.datasets import Dataset, Reader, dataset_tables
-from extractors.clients.recordings.mat import OBJECT, in_memory
+from extractors.clients.recordings.mat import OBJECT, Variables
+from extractors.clients.recordings.mat_objects import Objects
 from extractors.clients.recordings.recording import Recording
 from extractors.clients.recordings.values import Values
 from extractors.errors import LimitExceeded
 from extractors.table.batch import Table
 
 _NUMBERS = {"", "double", "single", "logical", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))}
+_OBJECTS = ("datetime", "duration", "string", "categorical", "table", "timetable")
 
 
 def read(recording: Recording, file: IO[bytes]) -> Iterator[Table]:
     with hdf5.opened(recording, file) as tree:
-        yield from dataset_tables(recording, list(tree.datasets(partial(_describe, tree))), matlab=True)
+        store = cache(lambda: _fields(_fields(tree.root)["#subsystem#"])["MCOS"])
+        references = cache(lambda: np.ravel(store()[()]) if tree.is_readable((), store()) else ())
+        objects = Objects(lambda index: _Loader(tree, ()).load(tree.root[references()[index]], 0))
+        datasets = tree.datasets(partial(_describe, tree, Variables(recording, objects)))
+        yield from dataset_tables(recording, list(datasets), matlab=True)
 
 
-def _describe(tree: hdf5.Tree, path: Scope, item: Any) -> Iterator[Dataset]:
+def _describe(tree: hdf5.Tree, variables: Variables, path: Scope, item: Any) -> Iterator[Dataset]:
     """Arrays of numbers are read in slices. Text, cells and struct arrays are loaded."""
     kind = hdf5.attribute_text(item, "MATLAB_class")
     if path[0] in ("#refs#", "#subsystem#"):  # the contents of cells and objects
         return
     if isinstance(item, h5py.Group) and kind in ("struct", "") and not _is_struct_array(item):
-        yield from tree.children(path, item, partial(_describe, tree))
+        yield from tree.children(path, item, partial(_describe, tree, variables))
     elif _holds_numbers(item, kind) and not item.attrs.get("MATLAB_empty"):
         for dataset in tree.describe(path, item):
             last, whole = len(dataset.shape) - 1, dataset.whole
@@ -45,10 +51,10 @@ def _describe(tree: hdf5.Tree, path: Scope, item: Any) -> Iterator[Dataset]:
             )
     elif "MATLAB_sparse" in item.attrs:
         tree.leave_out(path, "it is sparse")
-    elif kind not in (*_NUMBERS, "struct", "cell", "char"):
+    elif kind not in (*_NUMBERS, "struct", "cell", "char", *_OBJECTS):
         tree.leave_out(path, OBJECT)
     else:
-        yield from in_memory(tree.recording, path, _Loader(tree, path).load(item, 0))
+        yield from variables.datasets(path, _Loader(tree, path).load(item, 0))
 
 
 def _holds_numbers(item: Any, kind: str) -> bool:
@@ -103,7 +109,7 @@ class _Loader:
             rows = np.ascontiguousarray(values, "<u2")
             return np.array([row.tobytes().decode("utf-16-le", "backslashreplace") for row in rows], np.str_)
         if not values.dtype.hasobject:
-            return _complex_if_so(values) if kind in _NUMBERS else None
+            return _complex_if_so(values) if kind in (*_NUMBERS, *_OBJECTS) else None
         self._enter(item, depth)
         cells = np.empty(values.shape, object)
         for index, reference in np.ndenumerate(values):

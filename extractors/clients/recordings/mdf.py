@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -13,12 +13,13 @@ from extractors.clients.recordings.can.frames import EXTENDED, FD, ID_MASK, LENG
 from extractors.clients.recordings.can.tables import frame_plans
 from extractors.clients.recordings.mdf_conversions import Decode, Unsupported, decoders
 from extractors.clients.recordings.mdf_file import fragments, opened, record_size, start_time
-from extractors.clients.recordings.recording import TIME, Plan, Recording, Work, instants, rows_per_batch
+from extractors.clients.recordings.recording import TIME, Plan, Recording, Work, instants, is_dated, rows_per_batch
 from extractors.clients.recordings.values import Values
 from extractors.errors import AmbiguousInput
 from extractors.table.arrays import Ints, Mask
 from extractors.table.batch import Batch, Column, Table
 from extractors.table.datetimes import SECOND
+from extractors.table.epochs import PLAUSIBLE
 from extractors.table.float_times import scale_floats
 from extractors.table.names import unique_names
 from extractors.table.timestamps import sample_times
@@ -27,7 +28,7 @@ _CAN_FRAME = "CAN_DataFrame"
 _VIRTUAL_TYPES = (3, 6)
 _ALL_INVALID = 1
 _TIME_AXES = (0, 1)
-_NANOSECONDS = {"ms": 10**6, "us": 10**3, "µs": 10**3, "ns": 1}
+_NANOSECONDS = {"h": 3600 * SECOND, "min": 60 * SECOND, "ms": 10**6, "us": 10**3, "µs": 10**3, "ns": 1}
 _ENCODINGS = {6: "latin-1", 7: "utf-8", 8: "utf-16-le", 9: "utf-16-be"}
 
 Place = tuple[int, int]
@@ -75,7 +76,7 @@ class _File:
         for kind in ("attachments", "events"):
             if getattr(mdf, kind, None) if self._is_version_4 else None:
                 recording.leave_out(kind, "they are not samples")
-        log = Log((frames for index in buses for frames in self._frames(index)), lambda _: self._origin())
+        log = Log((frames for index in buses for frames in self._frames(index)), self._origin)
         with ExitStack() as stack:
             messages = stack.enter_context(frame_plans(recording, log)) if buses else []
             yield from recording.tables([*plans, *messages])
@@ -99,8 +100,21 @@ class _File:
         names = {channel.name for index in members for channel in self._mdf.groups[index].channels}
         return bool(settings.sample_rate) or settings.timestamp_column in names
 
-    def _origin(self) -> int:
-        return self._recording.origin(*start_time(self._mdf))
+    def _origin(self, first: int) -> int:
+        """Scripts often write times since 1970 into a master channel, which the header's start must not be added to."""
+        if is_dated(first) and self._recording.given_origin is not None:
+            first = self._earliest_date
+        return self._recording.origin_of_times(first, *start_time(self._mdf))
+
+    @cached_property
+    def _earliest_date(self) -> int:
+        timed = (index for index in self._clocks() if self._master(index))
+        return min(filter(is_dated, map(self._first_time, timed)))
+
+    def _first_time(self, index: int) -> int:
+        for start, rows, pieces in fragments(self._mdf, [index], 1):
+            return int(self._elapsed(index, pieces[index], start, rows)[0][0])
+        return 0
 
     def _outputs(self, clock: int, members: Sequence[int]) -> dict[str, _Output]:
         found: list[tuple[str, _Output]] = []
@@ -116,7 +130,8 @@ class _File:
                     if self._is_version_4 and channel.data_type > 10:
                         raise Unsupported("a column cannot hold its type")
                     encoding = _ENCODINGS.get(channel.data_type, "utf-8") if self._is_version_4 else "latin-1"
-                    columns = decoders(channel.conversion, self._is_version_4, encoding)
+                    is_number = channel.data_type < 6 if self._is_version_4 else channel.data_type not in (7, 8)
+                    columns = decoders(channel.conversion, self._is_version_4, encoding, is_number)
                 except Unsupported as reason:
                     self._recording.leave_out(channel.name, str(reason))
                     continue
@@ -133,13 +148,16 @@ class _File:
         places = {output.place for output in wanted.values()}
         needed = sorted({clock, *(index for index, _ in places)})
         width = sum(record_size(self._mdf.groups[index]) for index in needed) // 8
-        origin = None if self._recording.settings.timestamp_column in outputs else self._origin()
+        first = None if self._recording.settings.timestamp_column in outputs else self._first_time(clock)
+        origin = None if first is None else self._origin(first)
         total = self._mdf.groups[clock].channel_group.cycles_nr
         for start, rows, pieces in fragments(self._mdf, needed, rows_per_batch(max(len(wanted), width))):
             stored = {place: self._stored(place, pieces[place[0]], start, rows) for place in places}
             columns: dict[str, Column] = {}
             if origin is not None:
                 elapsed, valid = self._elapsed(clock, pieces[clock], start, rows)
+                if is_dated(first):
+                    valid = (elapsed >= PLAUSIBLE.start) & (True if valid is None else valid)
                 columns[TIME] = instants(elapsed, origin, valid)
             self._recording.run.progress.update(start + rows, total)
             yield partial(_batch, columns, wanted, stored, rows)

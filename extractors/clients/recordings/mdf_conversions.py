@@ -55,10 +55,10 @@ class _Table:
         return np.where(inside & (entries >= 0), entries, len(self.lows))
 
 
-def decoders(conversion: Any, is_version_4: bool, encoding: str) -> dict[str, Decode]:
-    """By what each column adds to the channel's name."""
+def decoders(conversion: Any, is_version_4: bool, encoding: str, is_number: bool) -> dict[str, Decode]:
+    """By what each column adds to the channel's name. CANape gives even text a numeric conversion."""
     kind = _kind(conversion, is_version_4)
-    if kind == "none":
+    if kind == "none" or not (is_number or kind == "text"):
         return {"": partial(_plain, encoding)}
     if kind == "text":
         return {"": lambda values, valid: to_arrow(conversion.convert(values), valid)}

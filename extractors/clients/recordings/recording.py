@@ -92,6 +92,10 @@ class Recording:
         start = f"The start of {self.name}, which TIME_ORIGIN can replace,"
         return instant_of(format_instant(stated, local=True), self.settings.timezone, start)
 
+    def origin_of_times(self, first: int, stated: int | None = None, local: bool = False) -> int:
+        """For times that may count from 1970 instead. `TIME_ORIGIN` then dates the first of them."""
+        return self.origin(first) - first if is_dated(first) else self.origin(stated, local)
+
     def leave_out(self, what: str, reason: str) -> None:
         self._left_out.setdefault(reason, []).append(what)
 

@@ -19,14 +19,15 @@ from extractors.clients.recordings.channels import (
     Channel,
     group_by_time,
     regular_plan,
+    simple_fraction,
     time_rank,
     untimed_plans,
     vector_plan,
 )
-from extractors.clients.recordings.recording import INSTANT, Recording, instants, is_dated
+from extractors.clients.recordings.dates import Dates
+from extractors.clients.recordings.recording import Recording, instants, is_dated
 from extractors.clients.recordings.tdms_segments import Mapped, Stored, read_objects
 from extractors.clients.recordings.values import Values, decoded, to_arrow
-from extractors.table import arrays
 from extractors.table.arrays import Ints
 from extractors.table.batch import Table
 from extractors.table.datetimes import SECOND
@@ -58,7 +59,7 @@ class _Stretch:
 
 Waveform = tuple[_Stretch, ...]
 Shift = Callable[[int], int]
-"""What to add to the times of a clock with this start. Asked late, so that only a selected clock needs a date."""
+"""What to add to the times of a clock with this start."""
 
 
 def read(recording: Recording) -> Iterator[Table]:
@@ -80,16 +81,12 @@ def read(recording: Recording) -> Iterator[Table]:
             ):
                 regular.setdefault((channel.path[0], waveform), []).append(channel)
                 placed.add(channel)
-        firsts = {clock: _first_instant(clock) for clock in timed if clock.head(0).type == INSTANT}
-        shift = partial(_shift, recording, [*firsts.values(), *(waveform[0].start for _, waveform in regular)])
+        dates = Dates(recording, timed, [waveform[0].start for _, waveform in regular])
         plans = [
-            regular_plan(recording, members, partial(_times, waveform, shift))
+            regular_plan(recording, members, partial(_times, waveform, dates.shift))
             for (_, waveform), members in regular.items()
         ]
-        for clock, members in timed.items():
-            if clock in firsts:
-                clock = replace(clock, decode=partial(_shifted, clock.decode, firsts[clock], shift))
-            plans.append(vector_plan(recording, clock, members))
+        plans += [vector_plan(recording, dates.clock(vector), members) for vector, members in timed.items()]
         plans += untimed_plans(recording, [channel for channel in untimed if channel not in placed], bool(plans))
         yield from recording.tables(plans)
 
@@ -117,7 +114,8 @@ def _channels(recording: Recording, objects: dict[str, Stored], mapped: Mapped) 
             read_rows = partial(_stored_rows, mapped, stored)
             for suffix, decode in _decoders(stored.data_type, scaling).items():
                 place = (path.group, path.channel + suffix)
-                channel = Channel(place, stored.rows + stored.lost_rows, stored.rows, read_rows, decode, unit)
+                length, is_float32 = stored.rows + stored.lost_rows, not scaling and stored.data_type.nptype == "f4"
+                channel = Channel(place, length, stored.rows, read_rows, decode, unit, is_float32)
                 yield channel, _waveform(stored, Fraction(axis_unit))
 
 
@@ -160,42 +158,22 @@ def _waveform(stored: Stored, unit: Fraction) -> Waveform:
         seconds, fraction = start if isinstance(start, tuple) else (0, 0)
         instant = (seconds - _SECONDS_FROM_1904) * SECOND + ((fraction * SECOND + 2**63) >> 64)
         elapsed = round(Fraction(str(offset or 0)) * unit * SECOND)
-        if earlier == (start, offset):  # only the rate has changed
+        has_lost_date = bool(stretches) and is_dated(stretches[-1].start) and not is_dated(instant)
+        if has_lost_date or earlier == (start, offset):  # the samples follow on, perhaps at another rate
             last = stretches[-1]
-            elapsed = last.offset + round((row - last.first_row) * SECOND / last.rate)
-        stretches.append(_Stretch(row, instant, elapsed, 1 / (_intended(increment) * unit)))
+            instant, elapsed = last.start, last.offset + round((row - last.first_row) * SECOND / last.rate)
+        elif stretches and is_dated(instant) and not is_dated(stretches[-1].start):  # the clock was set meanwhile
+            last = stretches[-1]
+            before = instant + elapsed - last.offset - round((row - last.first_row) * SECOND / last.rate) - last.start
+            stretches = [replace(stretch, start=stretch.start + before) for stretch in stretches]
+        stretches.append(_Stretch(row, instant, elapsed, 1 / (simple_fraction(increment) * unit)))
         earlier = start, offset
     return tuple(stretches)
-
-
-def _intended(increment: float) -> Fraction:
-    """The simple fraction that a float stands for, such as 1/3000. The float's own error would add up to drift."""
-    exact = Fraction(increment)
-    candidates = (exact.limit_denominator(10**digits) for digits in range(19))
-    return next((simple for simple in candidates if abs(simple - exact) <= 2 * math.ulp(increment)), exact)
 
 
 def _is_placeholder(waveform: Waveform) -> bool:
     """LabVIEW writes one sample a second and no date for data that has no timing, so a time channel outranks that."""
     return not waveform or (waveform[0].rate == 1 and not is_dated(waveform[0].start))
-
-
-def _first_instant(clock: Channel) -> int:
-    head = clock.head().drop_null().view(pa.int64()).to_pylist()
-    return next(filter(is_dated, head), head[0] if head else 0)
-
-
-def _shift(recording: Recording, starts: list[int], start: int) -> int:
-    """`TIME_ORIGIN` replaces the earliest start, and the others keep their distance from it."""
-    earliest = min(other for other in starts if is_dated(other) == is_dated(start))
-    return recording.origin(earliest) - earliest
-
-
-def _shifted(decode: Callable[[Any], pa.Array], first: int, shift: Shift, stored: Any) -> pa.Array:
-    """Among real dates, LabVIEW's zero means that a row has no time."""
-    column = decode(stored)
-    values, valid = arrays.to_numpy(column), arrays.validity(column)
-    return instants(values, shift(first), valid & (values > 0) if is_dated(first) else valid)
 
 
 def _times(waveform: Waveform, shift: Shift, first: int, count: int) -> Ints:

@@ -15,6 +15,10 @@ LABEL_SUFFIX = "_text"
 """Ends the name of the column that holds a value table's words, beside the column of its numbers."""
 
 
+IN_UTC = np.dtype("M8[ns]", metadata={"zone": "UTC"})
+"""NumPy's plain datetimes are taken as wall-clock times."""
+
+
 def to_arrow(values: Values, valid: Mask | None = None, encoding: str = "utf-8") -> pa.Array:
     """One-dimensional numbers or text. Numbers are widened here, in the same step that gathers them."""
     kind = values.dtype.kind
@@ -23,7 +27,14 @@ def to_arrow(values: Values, valid: Mask | None = None, encoding: str = "utf-8")
         return arrays.from_numpy(np.require(values, wide, ["C", "A"]), valid)
     if kind == "b":
         return arrays.from_numpy(values, valid)
-    if kind == "V":
+    if kind in "Mm":
+        counts = arrays.from_numpy(values.astype(f"{kind}8[ns]").view(np.int64), ~np.isnat(values))
+        column = counts.view(
+            pa.timestamp("ns", "UTC" if values.dtype.metadata == IN_UTC.metadata else None)
+            if kind == "M"
+            else pa.duration("ns")
+        )
+    elif kind == "V":
         column = binary(_as_matrix(values))
     elif kind == "S":
         column = padded_text(_as_matrix(values), encoding)
@@ -69,5 +80,5 @@ def _as_matrix(values: Values) -> Bytes:
     return np.ascontiguousarray(values).view(np.uint8).reshape(len(values), values.itemsize)
 
 
-def _text(item: bytes | str, encoding: str) -> str:
+def _text(item: Any, encoding: str) -> Any:
     return item.decode(encoding, "backslashreplace") if isinstance(item, bytes) else item

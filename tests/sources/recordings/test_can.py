@@ -337,3 +337,67 @@ def test_a_bad_line_is_named(tmp_path):
 def test_measurements_joined_end_to_end_are_refused(tmp_path):
     with pytest.raises(MalformedInput, match="several measurements"):
         extract("can", written(tmp_path / "a.asc", (ASC_HEADER + "0.0 Start of measurement\n0.1 1 1 Rx d 1 00\n") * 2))
+
+
+@pytest.mark.parametrize(
+    "line", ["0.2 1 123 R", "0.2 1 123 Rz d 1 00", "0.z 1 123 Rx d 1 00", "z.2 1 123 Rx d 1 00", "01 02 03"]
+)
+def test_a_damaged_asc_line_is_not_passed_over(tmp_path, line):
+    frame = "0.1 1 123 Rx d 1 00\n0.1 1 Statistic: D 1 R 0\n0.1 1 123 TxRq d 1 00\n"
+    path = written(tmp_path / "a.asc", f"{ASC_HEADER}{frame}{line}\n{frame}")
+    with pytest.raises(MalformedInput, match="line 7"):
+        extract("can", path)
+    result = extract("can", path, on_bad_record="reject")
+    assert (result.columns["arbitration_id"], len(result.rejects)) == ([0x123] * 2, 1)
+
+
+def test_an_asc_log_cut_between_lines_lacks_the_end_of_its_trigger_block(tmp_path):
+    path = write_can(tmp_path / "a.asc", [(0, 1, "01"), (1, 1, "02")])
+    path = cut(path, path.read_bytes().index(b"End TriggerBlock"))
+    with pytest.raises(MalformedInput, match="cut short"):
+        extract("can", path)
+    assert extract("can", path, on_bad_record="reject").columns["data"] == ["01", "02"]
+
+
+@pytest.mark.parametrize(
+    ("seconds", "settings"), [((T0 // SECOND, 12), {}), ((0, T0 // SECOND), {"time_origin": ORIGIN})]
+)
+def test_candump_frames_past_a_jump_of_the_clock_are_bad_records(tmp_path, seconds, settings):
+    path = written(tmp_path / "a.log", "".join(f"({time}.0) can0 123#00\n" for time in seconds))
+    with pytest.raises(MalformedInput, match="line 2: the clock was set or reset"):
+        extract("can", path, **settings)
+    assert extract("can", path, on_bad_record="reject", **settings).columns["timestamp"] == [T0]
+
+
+def test_candump_s_times_since_the_last_frame_are_refused(tmp_path):
+    path = written(tmp_path / "a.log", "".join(f" (000.{step}) can0 123 [1] 00\n" for step in (0, 3, 1, 2, 1)))
+    with pytest.raises(MalformedInput, match="-td"):
+        extract("can", path, time_origin=ORIGIN)
+
+
+@pytest.mark.parametrize(
+    "declaration",
+    [
+        ['BA_DEF_ "ProtocolType" STRING;', 'BA_ "ProtocolType" "J1939";'],
+        [
+            'BA_DEF_ BO_ "VFrameFormat" ENUM "StandardCAN","ExtendedCAN","reserved","J1939PG";',
+            'BA_DEF_DEF_ "VFrameFormat" "J1939PG";',
+        ],
+        [],
+    ],
+)
+def test_j1939_messages_match_by_group_with_their_addresses_as_tags(tmp_path, declaration):
+    ids = {"engine": 0x0CF004FE, "request": 0x0C00FEFE, "left": 0x18FEF101, "right": 0x18FEF102, "own": 0x18FF0005}
+    messages = [f'BO_ {2**31 + n} {name}: 8 ECU\n SG_ {name} : 0|8@1+ (1,0) [0|0] "" ECU' for name, n in ids.items()]
+    sent = [0x0CF00400, 0x18F00401, 0x0C000311, 0x0CFEF102, 0x18FEF103, 0x18FF0005, 0x18FF0006, 0x0DF00400]
+    path = write_can(tmp_path / "a.blf", [(n, frame_id, f"0{n}") for n, frame_id in enumerate(sent)])
+    found = tables(extract("can", path, dbc=written(tmp_path / "a.dbc", dbc(*messages, *declaration))))
+    for table in found.values():
+        del table["timestamp"], table["bus"]
+    by_group = {
+        "engine": {"engine": [0, 1], "source_address": ["0", "1"]},
+        "request": {"request": [2], "source_address": ["17"], "destination_address": ["3"]},
+        "right": {"right": [3], "source_address": ["2"]},
+        "own": {"own": [5], "source_address": ["5"]},
+    }
+    assert found == (by_group if declaration else {"own": {"own": [5]}})

@@ -169,3 +169,67 @@ def test_a_cut_file_fails_or_is_salvaged(tmp_path, chunk_bytes, options, whole):
     result = extract("hdf5", path, time_origin=ORIGIN, on_bad_record="reject")
     assert result.columns == {"timestamp": every(SECOND, whole), "x": list(range(1, whole + 1))}
     assert len(result.rejects) == 1
+
+
+def times_of(folder, values, unit=None, name="time", **settings):
+    vector = (np.asarray(values), {"units": unit} if unit else {})
+    path = write_hdf5(folder / "a.h5", {name: vector, "psi": np.arange(len(values))})
+    return extract("hdf5", path, **settings).columns["timestamp"]
+
+
+@pytest.mark.parametrize(
+    ("unit", "step"),
+    [("ms since 2024-05-14 08:00:00", MILLISECOND), ("hours since 2024-5-14 8:0:0", 3600 * SECOND)],
+)
+def test_spellings_of_a_unit_with_a_date(tmp_path, unit, step):
+    assert times_of(tmp_path, [0, 1], unit) == every(step, 2)
+    assert times_of(tmp_path, [1, 2], unit, time_origin="2024-05-14T08:00:01Z") == every(step, 2, T0 + SECOND + step)
+
+
+@pytest.mark.parametrize(
+    ("values", "more"),
+    [
+        (EPOCH - 86_400, {"unit": "seconds since 1970-01-01"}),
+        (EPOCH - 86_400, {"timestamp_format": "epoch_seconds"}),
+        (739_000 + np.arange(3) / 86_400, {"name": "datenum"}),
+    ],
+)
+def test_an_origin_moves_a_vector_of_dates_to_start_there(tmp_path, values, more):
+    assert times_of(tmp_path, values, time_origin=ORIGIN, **more) == every(SECOND, 3)
+
+
+def test_no_time_lands_in_1970(tmp_path):
+    unit = "seconds since 1970-01-01"
+    with pytest.raises(MalformedInput, match="record 4"):
+        times_of(tmp_path, [*EPOCH, 0], unit)
+    assert times_of(tmp_path, [0, *EPOCH], unit, on_bad_record="reject", timezone="Asia/Tokyo") == every(SECOND, 3)
+    with pytest.raises(AmbiguousInput, match="TIME_ORIGIN"):
+        times_of(tmp_path, [719_529.0, 719_529.5], name="datenum")
+
+
+def test_a_float32_time_is_the_decimal_that_it_stands_for(tmp_path):
+    times = times_of(tmp_path, np.array([0, 0.1, 1000.001], "f4"), time_origin=ORIGIN)
+    assert times == [T0, T0 + 100 * MILLISECOND, T0 + 1_000_001 * MILLISECOND]
+
+
+def test_a_matrix_lies_along_the_nearest_time_vector(tmp_path):
+    datasets = {"a/time": EPOCH, "a/x": np.arange(3), "b/time": EPOCH[:2], "b/m": np.arange(6).reshape(3, 2)}
+    found = tables(extract("hdf5", write_hdf5(tmp_path / "a.h5", datasets)))["b"]
+    assert found == {"timestamp": every(SECOND, 2), "m[0]": [0, 1], "m[1]": [2, 3], "m[2]": [4, 5]}
+
+
+def test_missing_values_are_null_and_a_model_calendar_is_not_read_as_ours(tmp_path, caplog):
+    psi = (np.array([1, -9.9, -1], "f4"), {"missing_value": [-9.9, -1]})
+    day = (np.arange(3), {"units": "days since 2024-01-01", "calendar": "360_day"})
+    path = write_hdf5(tmp_path / "a.h5", {"time": EPOCH, "psi": psi, "timestamp": day})
+    assert extract("hdf5", path).columns == {"timestamp": every(SECOND, 3), "psi": [1, None, None]}
+    assert "its calendar is not the Gregorian one" in caplog.text
+
+
+def test_a_damaged_heap_of_text_does_not_hang(tmp_path):
+    path = write_hdf5(tmp_path / "a.h5", {"time": EPOCH, "psi": (np.arange(3), {"units": "V"})})
+    content = bytearray(path.read_bytes())
+    content[content.index(b"GCOL") + 24] = 100
+    path.write_bytes(content)
+    with pytest.raises(MalformedInput, match="heap of text"):
+        extract("hdf5", path)

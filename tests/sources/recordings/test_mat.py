@@ -115,13 +115,13 @@ def test_what_no_column_can_hold_is_listed(tmp_path, caplog):
     assert result.columns == {"timestamp": every(SECOND, 2), "x": [0, 1]}
     for listing in (
         "'grid', because it is sparse",
-        "'shape', because it is a MATLAB object",
+        "'shape', because it is a kind of MATLAB object",
         "'none', because it is empty",
     ):
         assert listing in caplog.text
 
 
-def test_a_datetime_variable_is_listed_by_name(tmp_path, caplog):
+def test_an_object_that_cannot_be_read_is_listed_by_name(tmp_path, caplog):
     def element(kind, *parts):
         body = b"".join(parts)
         return struct.pack("<II", kind, len(body)) + body + bytes(-len(body) % 8)
@@ -134,7 +134,7 @@ def test_a_datetime_variable_is_listed_by_name(tmp_path, caplog):
     path = save(tmp_path, "5", {"x": np.arange(2.0)})
     path.write_bytes(path.read_bytes() + opaque)
     assert extract("mat", path, sample_rate=1, time_origin=ORIGIN).columns["x"] == [0, 1]
-    assert "'when', because it is a MATLAB object" in caplog.text
+    assert "'when', because it is a kind of MATLAB object" in caplog.text
 
 
 @pytest.mark.parametrize("version", ["5", "7"])

@@ -300,3 +300,25 @@ def test_a_can_logger_s_unsorted_file(tmp_path):
     assert list(zip(columns["arbitration_id"], columns["extended"], columns["data"], columns["bus"], strict=True)) == [
         (frame_id, frame_id > 0x7FF, data.hex(), "2") for _, frame_id, data in frames
     ]
+
+
+def test_text_with_a_numeric_conversion_stays_text(tmp_path):
+    identity = {"P1": 0, "P2": 1, "P3": 0, "P4": 0, "P5": 0, "P6": 1}
+    path = write_mdf(
+        tmp_path / "a.mf4",
+        {"rig": [signal("log", [b"go", b""], encoding="latin-1"), signal("x", [1, 2], conversion=identity)]},
+    )
+    with MDF(path) as mdf:
+        _, log, number = mdf.groups[0].channels
+    path = patched(path, log.address + 24 + 4 * 8, struct.pack("<Q", number.conversion_addr))
+    assert extract("mdf", path).columns == {"timestamp": every(SECOND, 2), "log": ["go", ""], "x": [1, 2]}
+
+
+@pytest.mark.parametrize("version", ["3.30", "4.10"])
+def test_a_master_that_holds_dates_is_not_added_to_the_start(tmp_path, version):
+    dates = T0 // SECOND + 60 + np.arange(2.0)
+    groups = {"late": [Signal(np.arange(2), dates + 5, name="a")], "early": [Signal(np.arange(2), dates, name="b")]}
+    path = write_mdf(tmp_path / "a.mf4", groups, version)
+    for settings, start in [({}, T0 + 60 * SECOND), ({"time_origin": ORIGIN}, T0)]:
+        times = extract("mdf", path, **settings).columns["timestamp"]
+        assert times == every(SECOND, 2, start + 5 * SECOND) + every(SECOND, 2, start)

@@ -216,3 +216,14 @@ def test_a_cut_file_fails_or_is_salvaged(tmp_path):
         "b": [0, 1, 2, 3, 0, None, None, None],
     }
     assert [reject["MESSAGE"] for reject in result.rejects] == ["the file is cut short"]
+
+
+@pytest.mark.parametrize("starts", [(T0, -2_082_844_800 * SECOND), (0, T0 + 2 * SECOND)])
+def test_records_with_no_date_adjoin_those_that_have_one(tmp_path, starts):
+    path = write_tdms(tmp_path / "a.tdms", *({"rig/psi": (np.arange(2.0), waveform(1.0, start))} for start in starts))
+    assert extract("tdms", path).columns["timestamp"] == every(SECOND, 4)
+
+
+def test_a_float32_time_channel_is_the_decimal_that_it_stands_for(tmp_path):
+    path = write_tdms(tmp_path / "a.tdms", {"rig/time": np.array([0, 0.1], "f4"), "rig/psi": np.arange(2.0)})
+    assert extract("tdms", path, time_origin=ORIGIN).columns["timestamp"] == every(100 * MILLISECOND, 2)

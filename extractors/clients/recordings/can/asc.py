@@ -1,10 +1,11 @@
 """Vector's ASC text logs."""
 
 import re
+import string
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
 
@@ -60,17 +61,28 @@ def _wall_clock(found: re.Match[str] | None) -> int | None:
     return None
 
 
+@dataclass(frozen=True)
+class _Parsed:
+    frames: Frames
+    span: int
+    """How far relative times have moved on."""
+    measurements: int
+    open_blocks: int
+    """How many more trigger blocks begin than end."""
+
+
 def _frames(recording: Recording, base: int, is_relative: bool) -> Iterator[Frames]:
-    elapsed = measurements = 0
-    for frames, span, starts in ordered_map(partial(_parse, base, is_relative), line_blocks(recording.stream)):
-        if (measurements := measurements + starts) > 1:
+    elapsed = measurements = open_blocks = 0
+    for parsed in ordered_map(partial(_parse, base, is_relative), line_blocks(recording.stream)):
+        if (measurements := measurements + parsed.measurements) > 1:
             raise MalformedInput(f"{recording.name} holds several measurements end to end. Split it into one each.")
-        yield replace(frames, times=frames.times + elapsed)
-        elapsed += span
+        yield replace(parsed.frames, times=parsed.frames.times + elapsed)
+        elapsed, open_blocks = elapsed + parsed.span, open_blocks + parsed.open_blocks
+    if open_blocks > 0:
+        recording.damaged(recording.stream.position, "the file is cut short before its End TriggerBlock")
 
 
-def _parse(base: int, is_relative: bool, block: Block) -> tuple[Frames, int, int]:
-    """The frames, how far relative times have moved on, and how many measurements start."""
+def _parse(base: int, is_relative: bool, block: Block) -> _Parsed:
     lines = Lines.of(block)
     first = lines.word(0)
     times, timed = first.decimal(9)
@@ -92,9 +104,28 @@ def _parse(base: int, is_relative: bool, block: Block) -> tuple[Frames, int, int
     others = timed & ~is_classic & ~is_fd
     starts = others & second.reads("start") & third.reads("of", "der")
     bad |= others & ~starts & lines.unfinished()
+    bad[others] |= _is_broken_frame(lines.only(others), base)
+    bad[~timed] |= ~_is_heading(lines.only(~timed))
+    marks = ~timed & second.reads("triggerblock")
+    open_blocks = np.count_nonzero(marks & first.reads("begin")) - np.count_nonzero(marks & first.reads("end"))
+    open_blocks -= np.count_nonzero(bad & lines.unfinished())  # that cut is reported already
     counts = Counter({"events that are not CAN frames": int(np.count_nonzero(others & ~starts & ~bad))})
     frames = replace(in_order(parts), rejects=lines.rejects(bad, "it is not a whole CAN frame"), counts=+counts)
-    return frames, int(times[-1]) if is_relative and len(times) else 0, int(np.count_nonzero(starts))
+    span = int(times[-1]) if is_relative and len(times) else 0
+    return _Parsed(frames, span, int(np.count_nonzero(starts)), int(open_blocks))
+
+
+def _is_broken_frame(lines: Lines, base: int) -> Mask:
+    """Among events, those that start like a frame, with a channel and an id, and then end or go on with `d`."""
+    starts_so = lines.word(1).number(10, 3)[1] & _id(lines.word(2), base)[2] & ~lines.word(3).reads("txrq")
+    return starts_so & ((lines.counts <= 4) | lines.word(4).reads("d"))
+
+
+def _is_heading(lines: Lines) -> Mask:
+    """Among lines with no time, those that are words or comments, and not a frame that has lost its time."""
+    first = lines.word(0)
+    is_word = np.isin(first.text.take(first.starts), list(string.ascii_letters.encode()))
+    return first.letter("/") | (is_word & ~lines.word(3).reads("rx", "tx"))
 
 
 def _id(word: Words, base: int) -> tuple[Ints, Mask, Mask]:
@@ -137,7 +168,7 @@ def _fd(lines: Lines, times: Ints, base: int) -> tuple[Frames, Mask]:
     valid &= ~lines.unfinished() | (lines.counts > payload + lengths + 3)
     marks = {
         EXTENDED: is_extended & ~is_error,
-        FD: ~has_bits | is_error | (bits & _FD_FLAG != 0),
+        FD: ~has_bits | is_error | (lengths > 8) | (bits & _FD_FLAG != 0),
         REMOTE: has_bits & ~is_error & (bits & _REMOTE_FLAG != 0),
         ERROR: is_error,
         SENT: lines.word(3).reads("tx"),

@@ -1,5 +1,6 @@
 """candump's log (`(time) can0 123#AABB`), and its screen form with timestamps (`(time) can0 123 [2] AA BB`)."""
 
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -20,30 +21,35 @@ from extractors.clients.recordings.can.frames import (
 )
 from extractors.clients.recordings.can.words import Lines, Words
 from extractors.clients.recordings.recording import Recording, is_dated
+from extractors.errors import MalformedInput
 from extractors.formats.blocks import Block, line_blocks
 from extractors.parallel import ordered_map
 from extractors.table.arrays import Bytes, Ints, Mask
+from extractors.table.datetimes import SECOND
+from extractors.table.epochs import PLAUSIBLE
 
 _ERROR_BIT = 0x2000_0000
+_FIRST_TIME = re.compile(rb"(?m)^\s*\((\d{1,18})")
 
 _Body = tuple[Words, Ints, Ints, Bytes, Mask]
 """The id as written, the flags, the length, the data, and whether all of that could be read."""
 
 
 def read(recording: Recording) -> Log:
-    return Log(ordered_map(_parse, line_blocks(recording.stream)), partial(_origin, recording))
+    first = _FIRST_TIME.search(recording.stream.peek(4096))
+    has_dates = bool(first and is_dated(int(first[1]) * SECOND))
+    return Log(
+        ordered_map(partial(_parse, recording, has_dates), line_blocks(recording.stream)), recording.origin_of_times
+    )
 
 
-def _origin(recording: Recording, first: int) -> int:
-    """Times count from 1970, unless they are plainly elapsed time. `TIME_ORIGIN` then dates the first frame."""
-    return recording.origin(first) - first if is_dated(first) else recording.origin(None)
-
-
-def _parse(block: Block) -> Frames:
+def _parse(recording: Recording, has_dates: bool, block: Block) -> Frames:
     lines = Lines.of(block)
     lines = lines.only(~lines.word(0).letter("#"))
     on_screen = lines.word(3).letter("[")
     times, timed = _times(lines.word(0))
+    jumped = timed & ((times >= PLAUSIBLE.start) != has_dates)
+    timed &= ~jumped
     buses, names = lines.word(1).names()
     parts: list[tuple[Ints, Frames]] = []
     bad = np.zeros(len(times), np.bool_)
@@ -59,7 +65,13 @@ def _parse(block: Block) -> Frames:
         frames = Frames(times[rows], buses[rows], ids & ID_MASK, flags, lengths, data, names)
         parts.append((np.flatnonzero(rows)[valid], frames.take(valid)))
         bad[rows] = ~valid
-    return replace(in_order(parts), rejects=lines.rejects(bad, "it is not a CAN frame as candump writes one"))
+    if not has_dates and on_screen.any() and np.count_nonzero(np.diff(times[timed]) < 0) > len(times) / 5:
+        raise MalformedInput(
+            f"The times of {recording.name} keep going back, as those of candump -td do. Record with -l or -ta."
+        )
+    rejects = lines.rejects(bad & ~jumped, "it is not a CAN frame as candump writes one")
+    rejects += lines.rejects(jumped, "the clock was set or reset, so only some of the frames have dates")
+    return replace(in_order(parts), rejects=rejects)
 
 
 def _times(word: Words) -> tuple[Ints, Mask]:

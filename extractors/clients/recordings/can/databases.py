@@ -8,6 +8,7 @@ from types import ModuleType
 from typing import Any
 
 from extractors import limits
+from extractors.clients.recordings.can import j1939
 from extractors.clients.recordings.can.signals import Decoder
 from extractors.clients.recordings.recording import Recording, RecordingOptions
 from extractors.errors import AmbiguousInput, LimitExceeded, MalformedInput, shown
@@ -30,9 +31,12 @@ class Databases:
         self._by_bus = {bus: files[path] for bus, path in options.dbc_by_bus.items()}
         everything = (decoder for messages in (self._general, *self._by_bus.values()) for decoder in messages.values())
         self.decoders = list(dict.fromkeys(everything))
+        self._general_groups = j1939.Groups(self._general.values())
+        self._groups_by_bus = {bus: j1939.Groups(messages.values()) for bus, messages in self._by_bus.items()}
 
     def find(self, bus: str, frame_id: int, is_extended: bool) -> Decoder | None:
-        return self._by_bus.get(bus, self._general).get((frame_id, is_extended))
+        exact = self._by_bus.get(bus, self._general).get((frame_id, is_extended))
+        return exact or (self._groups_by_bus.get(bus, self._general_groups).find(frame_id) if is_extended else None)
 
     def _read(self, path: Path) -> _Messages:
         with open_path(self._run.local_path(path)) as stream:
@@ -73,7 +77,9 @@ def _load(stream: Stream) -> _Messages:
     except Error as error:
         raise MalformedInput(f"{stream.name} is not a valid DBC file: {shown(error, 300)}.") from error
     assert isinstance(database, Database)
-    return _merged({(m.frame_id, m.is_extended_frame): Decoder(m)} for m in database.messages)
+    protocol = database.dbc.attributes.get("ProtocolType") if database.dbc else None
+    is_j1939 = protocol is not None and protocol.value == "J1939"
+    return _merged({(m.frame_id, m.is_extended_frame): Decoder(m, is_j1939)} for m in database.messages)
 
 
 def _merged(databases: Iterable[_Messages]) -> _Messages:

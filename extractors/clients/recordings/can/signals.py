@@ -20,8 +20,9 @@ _WINDOW = 8
 
 
 class Decoder:
-    def __init__(self, message: "Message") -> None:
+    def __init__(self, message: "Message", in_j1939_database: bool = False) -> None:
         self.message = message
+        self.is_j1939 = message.is_extended_frame and (in_j1939_database or message.protocol == "j1939")
         signals = list(filter(_fits, message.signals))
         self.undecodable = [signal.name for signal in message.signals if not _fits(signal)]
         self._signals = {signal.name: signal for signal in signals}

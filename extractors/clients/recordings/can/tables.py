@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from extractors.clients.recordings.can import j1939
 from extractors.clients.recordings.can.databases import Databases
 from extractors.clients.recordings.can.frames import ERROR, EXTENDED, FD, ID_MASK, REMOTE, SENT, Frames, Log
 from extractors.clients.recordings.can.signals import Decoder
@@ -94,7 +95,9 @@ class _Messages:
                 recording.leave_out(decoder.message.name, "the DBC gives the message no signals")
         recording.run.counts += self._counts
         return [
-            Plan(d.message.name, d.units, partial(self._chunks, d) if d in self._shelves else None, [BUS])
+            Plan(
+                d.message.name, d.units, partial(self._chunks, d) if d in self._shelves else None, [BUS, *j1939.tags(d)]
+            )
             for d in self._databases.decoders
         ]
 
@@ -113,9 +116,10 @@ class _Messages:
         for number, rows in rows_by_key(small.take(codes)):
             if number >= 0:
                 decoder = self._wanted[number]
-                records = np.zeros(
-                    len(rows), [("time", "i8"), ("bus", "u4"), ("length", "u1"), ("data", "u1", (decoder.length,))]
-                )
+                fields = [("time", "i8"), ("bus", "u4"), ("length", "u1"), ("data", "u1", (decoder.length,))]
+                records = np.zeros(len(rows), fields + [("id", "u4")] * decoder.is_j1939)
+                if decoder.is_j1939:
+                    records["id"] = frames.ids.take(rows)
                 records["time"], records["length"] = frames.times.take(rows), frames.lengths.take(rows)
                 records["bus"] = buses.take(codes.take(rows))
                 records["data"][:, : frames.data.shape[1]] = frames.data.take(rows, axis=0)[:, : decoder.length]
@@ -143,5 +147,7 @@ class _Messages:
 
     def _decode(self, decoder: Decoder, wanted: list[str], records: Values) -> Batch:
         columns = decoder.decode(records["data"], records["length"], wanted)
-        buses = _words(records["bus"], list(self._buses))
-        return Batch({TIME: instants(records["time"], self._origin), **columns}, len(records), extras={BUS: buses})
+        tags = {BUS: _words(records["bus"], list(self._buses))}
+        for tag, shift in j1939.tags(decoder).items():
+            tags[tag] = _words(records["id"] >> shift & 0xFF, j1939.ADDRESSES)
+        return Batch({TIME: instants(records["time"], self._origin), **columns}, len(records), extras=tags)
