@@ -19,7 +19,7 @@ from extractors.runtime.streaming import Consumer, Message, StreamEnded, StreamR
 from extractors.runtime.streaming.payloads import parse_messages
 from extractors.table import arrays
 from extractors.table.arrays import Ints
-from extractors.table.batch import Batch, Table
+from extractors.table.batch import Table
 from extractors.table.names import Selection
 
 _WAIT_SECONDS = 0.1
@@ -120,8 +120,6 @@ class StreamFeed:
         chunks = [batch for batch, _ in parsed]
         for batch, owners in parsed:
             batch.extras[_OWNER] = arrays.from_numpy(owners)
-            if job.run.rows and batch.rows:
-                _keep_time_column(batch, job.settings.timestamp_column)
         # With no rejects file to keep it in, a bad message is set aside only if the caller asks for that.
         overrides: dict[str, Any] = {"on_bad_record": job.settings.on_bad_record or "fail"}
         if not Selection(job.settings.select_columns).keeps(_OWNER):
@@ -142,13 +140,6 @@ class StreamFeed:
             self._held[held] = None
         batch = pa.RecordBatch.from_arrays([arrays.single(column) for column in rows.columns], schema=rows.schema)
         return Delivered(table.name, batch, rejects, held, [messages[n] for n in owners.tolist()])
-
-
-def _keep_time_column(batch: Batch, wanted: str | None) -> None:
-    """Once `TIMESTAMP_COLUMN` has been found, a batch of only heartbeats or tombstones is no misspelling of it."""
-    if wanted and wanted != "@now" and wanted not in batch.columns:
-        for name in {name.strip() for name in wanted.split(",")} - batch.extras.keys():
-            batch.columns.setdefault(name, pa.nulls(batch.rows, pa.string()))
 
 
 def _receipts(messages: Sequence[Message]) -> dict[int, Any]:

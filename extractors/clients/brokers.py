@@ -35,7 +35,12 @@ class TlsSettings(Model):
             if value
         }
 
-    def tls_context(self, run: Run) -> ssl.SSLContext:
+    def tls_context(self, run: Run, is_secure: bool, scheme: str) -> ssl.SSLContext | None:
+        """None for a plain address. Whoever names a certificate expects TLS, so the two do not go together."""
+        if not is_secure:
+            if given := list(self.tls_values()):
+                raise InvalidConfig(f"{given[0]} is set, but the address asks for no TLS. Start it with {scheme}://.")
+            return None
         from extractors.clients.http import TransportSettings, connections
 
         return connections.tls_context(TransportSettings.model_validate(self.tls_values()), run)

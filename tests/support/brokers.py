@@ -198,12 +198,12 @@ class RabbitMq(_Broker):
         with self.channel() as channel:
             return channel.queue_declare(queue, passive=True).method.message_count
 
-    def feed(self, kind="classic"):
+    def feed(self, kind="classic", arguments=()):
         import pika
 
         name = new_name()
         with self.channel() as channel:
-            channel.queue_declare(name, durable=True, arguments={"x-queue-type": kind})
+            channel.queue_declare(name, durable=True, arguments={"x-queue-type": kind, **dict(arguments)})
 
         def publish(payloads, exchange="", routing_key=name, **properties):
             with self.channel() as channel:

@@ -36,17 +36,19 @@ class Inbox:
 
     def __init__(self) -> None:
         self._changed = threading.Condition()
-        self._messages: deque[Message] = deque()
+        self._lots: deque[tuple[list[Message], int]] = deque()
+        """As they were put in, each with its size."""
         self._size = 0
         self._error: Exception | None = None
 
     def put(self, messages: list[Message]) -> None:
+        size = sum([len(message.payload or b"") for message in messages]) + _MESSAGE_BYTES * len(messages)
         with self._changed:
             while self._size > _INBOX_BYTES and not self._error:
                 self._changed.wait()
-            if not self._error:
-                self._messages += messages
-                self._size += _size(messages)
+            if messages and not self._error:
+                self._lots.append((messages, size))
+                self._size += size
                 self._changed.notify_all()
 
     def end(self, error: Exception) -> None:
@@ -61,21 +63,27 @@ class Inbox:
 
     def take(self, most: int, seconds: float) -> list[Message]:
         with self._changed:
-            self._changed.wait_for(lambda: self._messages or self._error, seconds)
-            if self._error and not self._messages:
+            self._changed.wait_for(lambda: self._lots or self._error, seconds)
+            if self._error and not self._lots:
                 raise self._error
-            taken = [self._messages.popleft() for _ in range(min(most, len(self._messages)))]
-            self._size -= _size(taken)
+            taken: list[Message] = []
+            while self._lots and (wanted := most - len(taken)):
+                messages, size = self._lots[0]
+                taken += messages[:wanted]
+                del messages[:wanted]
+                if not messages:
+                    self._lots.popleft()
+                    self._size -= size
             self._changed.notify_all()
             return taken
 
     @property
     def is_spent(self) -> bool:
-        return self._error is not None and not self._messages
+        return self._error is not None and not self._lots
 
     def rest(self) -> list[Message]:
         """What was never taken, once it has ended."""
-        return list(self._messages)
+        return [message for messages, _ in self._lots for message in messages]
 
     def fill_from(self, arrivals: Iterable[list[Message]]) -> threading.Thread:
         """Reads `arrivals`, which end by raising, on a new thread."""
@@ -90,7 +98,3 @@ class Inbox:
         thread = threading.Thread(target=fill, daemon=True)
         thread.start()
         return thread
-
-
-def _size(messages: list[Message]) -> int:
-    return sum([len(message.payload or b"") for message in messages]) + _MESSAGE_BYTES * len(messages)

@@ -1,5 +1,6 @@
 """What a stream or queue must do: connect, receive, acknowledge and release."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
@@ -37,6 +38,8 @@ class Consumer(ABC):
     """Asked when nothing arrived: the messages that are held should be delivered and acknowledged now."""
     has_window = False
     """The broker may send nothing more until a few held messages are acknowledged, and does not say how few."""
+    most_held_seconds = math.inf
+    """The broker takes a message back after some time, whatever the consumer does. A part ends well before that."""
     replays = True
     """What is sent while the connection is down comes afterwards. If not, each break is reported as a gap."""
     reconnect_delay: float | None = None

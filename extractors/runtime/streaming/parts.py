@@ -24,6 +24,7 @@ _FIRST_RECEIVE = 100  # until the size of the messages is known
 _CHUNK_MESSAGES = 10_000
 _PART_MESSAGES = 200_000  # their receipts stay in memory
 _MOST_UNREADABLE = 100_000
+_MOST_BLOCKED_SECONDS = 60
 
 
 class Parts:
@@ -35,7 +36,8 @@ class Parts:
         """After `MAX_RECORDS`, those that were fetched beyond it."""
         self._most = _FIRST_RECEIVE
         self._in_batch, self._batch_ends = 0, math.inf
-        self._records_seen = 0
+        self._records_seen = self._messages_seen = 0
+        self._last_arrival = time.monotonic()
         self._ended = self._draining = False
         self._failure: ExtractionError | None = None
 
@@ -63,7 +65,8 @@ class Parts:
             messages = self._receive(ends)
             now = time.monotonic()
             if messages:
-                ends = min(ends, now + settings.part_seconds)
+                self._last_arrival = now
+                ends = min(ends, now + min(settings.part_seconds, self._consumer.most_held_seconds))
                 added = sum([len(message.payload or b"") for message in messages])
                 size, count = size + added, count + len(messages)
                 self._most = CHUNK_BYTES * len(messages) // (added + 1) + 1
@@ -72,7 +75,7 @@ class Parts:
             self._ended = self._ended or (not is_due and self._must_stop())
             is_full = now >= ends or size >= settings.part_megabytes * MIB or count >= _PART_MESSAGES
             is_last = self._ended or is_due or is_full
-            waiting, left = len(self._unparsed), stopper.records_left
+            waiting, left = len(self._unparsed), self._messages_left()
             # A message may hold many records, and only parsing tells whether MAX_RECORDS has been reached.
             may_reach_limit = left is not None and (waiting >= left or not messages or batch_ended)
             is_chunk = size - parsed_size >= CHUNK_BYTES or waiting >= _CHUNK_MESSAGES
@@ -84,7 +87,23 @@ class Parts:
             if is_last or self._ended:
                 return
 
+    def _messages_left(self) -> int | None:
+        """About how many reach `MAX_RECORDS`. Each one more is released, and brokers give up on a message that is
+        released often."""
+        left, records = self._stopper.records_left, self._stopper.records
+        if left is None:
+            return None
+        return min(-(-left * self._messages_seen // records), left) if records else min(self._messages_seen + 1, left)
+
     def _must_stop(self) -> bool:
+        # Unreadable messages may fill the window, and then no readable one can ever come.
+        may_be_blocked = self._consumer.has_window and self._records_seen and not self._run.rows
+        if (
+            may_be_blocked
+            and self._consumer.wants_delivery
+            and time.monotonic() - self._last_arrival > _MOST_BLOCKED_SECONDS
+        ):
+            return True
         reason = self._stopper.reason()
         if reason in (None, "MAX_RECORDS", "MAX_BATCHES"):
             return reason is not None
@@ -92,7 +111,7 @@ class Parts:
         return not self._draining
 
     def _receive(self, part_ends: float) -> Sequence[Message]:
-        left = self._stopper.records_left
+        left = self._messages_left()
         most = min(self._most, self._settings.batch_size - self._in_batch, _CHUNK_MESSAGES)
         most = most if left is None else min(most, left - len(self._unparsed))
         wait = min(_WAIT_SECONDS, self._stopper.seconds_left(), min(part_ends, self._batch_ends) - time.monotonic())
@@ -132,6 +151,7 @@ class Parts:
                 parsed = parse_messages(messages, self._settings)
         self._unparsed = self._unparsed[len(messages) :]
         self._receipts += _receipts(messages)
+        self._messages_seen += len(messages)
         batches = [batch for batch, _ in parsed]
         for batch in batches:
             self._stopper.received(batch.rows)

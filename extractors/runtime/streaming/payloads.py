@@ -55,7 +55,8 @@ def _finished(reading: Reading, messages: Sequence[Message]) -> tuple[Batch, Int
         for bad in sorted(reading.bad, key=lambda bad: bad.message)
     ]
     if batch.rows:
-        sources = [messages[index] for index in owners.tolist()]
+        is_one_each = np.array_equal(owners, np.arange(len(messages)))
+        sources = messages if is_one_each else [messages[index] for index in owners.tolist()]
         metadata = _ENCODER.encode_lines([message.metadata for message in sources])
         batch.extras = records.parse(Block("The metadata", metadata), in_list=False).columns
         batch.fallback_time = arrays.from_numpy(np.array([message.time or 0 for message in sources], np.int64))

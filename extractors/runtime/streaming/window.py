@@ -23,6 +23,7 @@ class Windowed(Consumer):
 
     def __init__(self, inner: Consumer, spool: MessageSpool | None, idle_seconds: float) -> None:
         self._inner, self._spool = inner, spool
+        self.has_window, self.most_held_seconds = True, inner.most_held_seconds
         self._most_patience = idle_seconds / 2
         self._patience = min(_FIRST_PATIENCE_SECONDS, self._most_patience)
         self._window = math.inf

@@ -129,7 +129,8 @@ class KafkaConsumer(Consumer):
             except KafkaException as error:
                 self._poll(0)  # only the error callback says why
                 failure = our_error(self._trouble or error.args[0], f"reach {self._brokers}")
-                if isinstance(failure, AccessDenied) or time.monotonic() >= deadline:
+                # A broker that goes down in the middle of a login that has worked before also looks like a refusal.
+                if (isinstance(failure, AccessDenied) and not self._started) or time.monotonic() >= deadline:
                     raise failure from error
         for broker in cluster.brokers.values():
             check_host(broker.host, self._run.hosted)

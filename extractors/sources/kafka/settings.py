@@ -47,4 +47,6 @@ class KafkaSettings(StreamSettings, TlsSettings):
     def _credentials_fit_the_protocol(self) -> Self:
         if len({self.protocol.startswith("SASL"), bool(self.sasl_username), bool(self.sasl_password)}) > 1:
             raise ValueError("SASL_USERNAME, SASL_PASSWORD and a SECURITY_PROTOCOL that starts with SASL go together")
+        if self.tls_values() and not self.protocol.endswith("SSL"):
+            raise ValueError(f"a certificate is set, but SECURITY_PROTOCOL {self.protocol} asks for no TLS")
         return self

@@ -20,6 +20,7 @@ from extractors.errors import AccessDenied, ExtractionError, InvalidConfig, Requ
 from extractors.runtime.run import Run
 from extractors.runtime.streaming.background import Inbox
 from extractors.runtime.streaming.consumer import Consumer, Message, header_values
+from extractors.sources.mqtt.client import BulkClient, Published
 from extractors.sources.mqtt.settings import MqttSettings
 
 _ANSWER_SECONDS = 30
@@ -45,13 +46,13 @@ class MqttConsumer(Consumer):
         self._port = self._address.port or (8883 if self._address.scheme == "mqtts" else 1883)
         self._broker = f"the MQTT broker at {self._host}:{self._port}"
         self._is_v5 = settings.protocol_version == "5"
-        self._client: paho.Client | None = None
+        self._client: BulkClient | None = None
         self._inbox = Inbox()
         self._flowing, self._flushed = threading.Event(), threading.Event()
         self._failure: ExtractionError | None = None
         self._numbers = itertools.count()
-        self._packet_ids: dict[int, tuple[int, int]] = {}
-        self._in_flight: set[tuple[int, int]] = set()
+        self._packet_ids: dict[int, int] = {}
+        self._in_flight: set[int] = set()
         self._was_open = False
 
     def open(self) -> None:
@@ -81,9 +82,10 @@ class MqttConsumer(Consumer):
     def acknowledge(self, receipts: Sequence[int]) -> None:
         packet_ids = [self._packet_ids.pop(receipt) for receipt in receipts if receipt in self._packet_ids]
         self._in_flight.difference_update(packet_ids)
-        sent = 0
-        if self._client and self._client.is_connected():
-            sent = sum(self._client.ack(*packet_id) == paho.MQTT_ERR_SUCCESS for packet_id in packet_ids)
+        client = self._client
+        sent = (
+            len(packet_ids) if packet_ids and client and client.is_connected() and client.acknowledge(packet_ids) else 0
+        )
         if sent < len(receipts):
             self._run.counts["messages that come again after a lost connection"] += len(receipts) - sent
 
@@ -102,9 +104,10 @@ class MqttConsumer(Consumer):
         client.disconnect()
         client.loop_stop()
 
-    def _connected(self) -> paho.Client:
+    def _connected(self) -> BulkClient:
         settings, lasting = self._settings, self._run.acknowledges  # a check or a preview leaves the session alone
-        client = paho.Client(
+        client = BulkClient(
+            self._on_messages,
             CallbackAPIVersion.VERSION2,
             settings.lasting_id if lasting else f"extractors{uuid.uuid4().hex[:13]}",
             clean_session=None if self._is_v5 else not lasting,
@@ -115,12 +118,12 @@ class MqttConsumer(Consumer):
         if user := settings.mqtt_username or unquote(self._address.username or ""):
             given = settings.mqtt_password and settings.mqtt_password.get_secret_value()
             client.username_pw_set(user, given or unquote(self._address.password or "") or None)
-        if self._address.scheme == "mqtts":
-            client.tls_set_context(settings.tls_context(self._run))
+        if tls := settings.tls_context(self._run, self._address.scheme == "mqtts", "mqtts"):
+            client.tls_set_context(tls)
         client.on_connect, client.on_subscribe = self._on_connect, self._on_subscribe
         client.on_socket_open = lambda *opened: opened[2].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
         client.on_unsubscribe = lambda *_: self._flushed.set()
-        client.on_message, client.on_disconnect = self._on_message, self._on_disconnect
+        client.on_disconnect = self._on_disconnect
         session: dict[str, Any] = {}
         if self._is_v5:
             properties = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
@@ -166,23 +169,28 @@ class MqttConsumer(Consumer):
                 )
         self._flowing.set()
 
-    def _on_message(self, _client: paho.Client, _data: Any, packet: paho.MQTTMessage) -> None:
-        receipt = None
-        if packet.qos:
-            if (packet.mid, packet.qos) in self._in_flight:
-                return  # sent again while we hold it; a second acknowledgment could hit the next user of its id
-            self._in_flight.add((packet.mid, packet.qos))
-            self._packet_ids[receipt := next(self._numbers)] = packet.mid, packet.qos
-        else:
-            self._run.note("Some messages were published at QoS 0, which a broker neither keeps nor sends again.")
-        metadata: dict[str, Any] = {"_topic": packet.topic}
-        if packet.retain:
-            metadata["_retained"] = True
-        if pairs := getattr(packet.properties, "UserProperty", None):
-            metadata["_headers"] = header_values(pairs)
-        if not self._flowing.is_set():  # the answer to the subscription may come only after a long backlog
-            self._flowing.set()
-        self._inbox.put([Message(bytes(packet.payload), receipt, time.time_ns(), metadata)])
+    def _on_messages(self, published: list[Published]) -> None:
+        messages: list[Message] = []
+        now = time.time_ns()
+        for topic, payload, packet_id, is_retained, pairs in published:
+            receipt = None
+            if not packet_id:
+                self._run.note("Some messages were published at QoS 0, which a broker neither keeps nor sends again.")
+            elif packet_id in self._in_flight:
+                continue  # sent again while we hold it; a second acknowledgment could hit the next user of its id
+            else:
+                self._in_flight.add(packet_id)
+                self._packet_ids[receipt := next(self._numbers)] = packet_id
+            metadata: dict[str, Any] = {"_topic": topic}
+            if is_retained:
+                metadata["_retained"] = True
+            if pairs:
+                metadata["_headers"] = header_values(pairs)
+            # Readings that arrive together keep their order in time.
+            messages.append(Message(payload, receipt, now + len(messages), metadata))
+        if messages:
+            self._flowing.set()  # the answer to the subscription may come only after a long backlog
+            self._inbox.put(messages)
 
     def _on_disconnect(self, _client: paho.Client, _data: Any, _flags: Any, reason: Any, _properties: Any) -> None:
         error: ExtractionError = SourceUnavailable(f"Lost the connection to {self._broker}: {reason}.")

@@ -1,6 +1,7 @@
 """Reading a RabbitMQ queue with manual acknowledgment."""
 
 import logging
+import re
 import threading
 import time
 import warnings
@@ -24,12 +25,15 @@ from extractors.errors import (
     SourceUnavailable,
     shown,
 )
+from extractors.limits import MIB
 from extractors.runtime.run import Run
 from extractors.runtime.streaming.background import Every
 from extractors.runtime.streaming.consumer import Consumer, Message, readable
 from extractors.sources.rabbitmq.settings import RabbitSettings
 
 _HEARTBEAT_CHECK_SECONDS = 0.25
+_MANY_DELIVERIES = 10
+_AHEAD_BYTES = 32 * MIB
 _REPLY_CODES: dict[int, type[ExtractionError]] = {403: AccessDenied, 404: SourceNotFound, 530: AccessDenied}
 _DENIALS = (
     exceptions.AuthenticationError,
@@ -44,11 +48,14 @@ class RabbitConsumer(Consumer):
     """The broker limits the unacknowledged messages of each subscription, and those of a cancelled one stay with the
     channel. So when one is used up, another takes over, and a part can be larger than `prefetch_count`."""
 
+    most_held_seconds = 600  # by default the broker closes a channel that holds a message for half an hour
+
     def __init__(self, settings: RabbitSettings, run: Run) -> None:
         self._settings, self._run = settings, run
         self._parameters = _parameters(settings, run)
         self._broker = f"RabbitMQ at {self._parameters.host}:{self._parameters.port}"
-        self._prefetch = settings.prefetch_count or 65_535
+        self._most_prefetch = settings.prefetch_count or 65_535
+        self._prefetch, self._given, self._bytes = 1, 0, 0
         self._lock = threading.RLock()
         self._connection: Any = None
         self._channel: Any = None
@@ -58,7 +65,7 @@ class RabbitConsumer(Consumer):
         self._unsettled: set[int] = set()
         self._subscription: str | None = None
         self._of_subscription: set[int] = set()
-        self._waiting = 0
+        self._waiting, self._was_open = 0, False
         self._lost: ExtractionError | None = None
         self._heartbeats = Every(_HEARTBEAT_CHECK_SECONDS, self._beat)
 
@@ -74,7 +81,7 @@ class RabbitConsumer(Consumer):
                 self._channel.queue_bind(settings.queue, settings.exchange, settings.routing_key)
             self._channel.basic_qos(prefetch_count=self._prefetch)
             self._channel.add_on_cancel_callback(self._on_cancel)
-            self._lost = None
+            self._lost, self._was_open = None, True
 
     def describe(self) -> str:
         return f"the queue {shown(self._settings.queue)} holds {self._waiting:,} messages."
@@ -86,9 +93,10 @@ class RabbitConsumer(Consumer):
             deadline = time.monotonic() + seconds
             while not self._ready and (left := deadline - time.monotonic()) > 0:
                 if self._subscription is None or len(self._of_subscription) >= self._prefetch:
-                    self._subscribe()
+                    self._subscribe(most)
                 self._connection.process_data_events(left)
-            return [self._ready.popleft() for _ in range(min(most, len(self._ready)))]
+            self._given += (count := min(most, len(self._ready)))
+            return [self._ready.popleft() for _ in range(count)]
 
     def acknowledge(self, receipts: Sequence[int]) -> None:
         if stale := sum(receipt <= self._base for receipt in receipts):
@@ -111,7 +119,13 @@ class RabbitConsumer(Consumer):
         self._heartbeats.stop()
         self._disconnect()
 
-    def _subscribe(self) -> None:
+    def _subscribe(self, wanted: int) -> None:
+        # A quorum queue drops a message that has come back twenty times. So no more is fetched ahead than this run
+        # has asked for, and the next one will read what this one gives back.
+        fitting = _AHEAD_BYTES * (self._newest + 1) // (self._bytes + 1) + 1
+        if (prefetch := min(max(wanted, self._given), self._most_prefetch, fitting)) != self._prefetch:
+            self._channel.basic_qos(prefetch_count=prefetch)
+            self._prefetch = prefetch
         # The new one comes first, because an auto-delete queue goes with its last subscriber.
         old, self._of_subscription = self._subscription, set()
         self._subscription = self._channel.basic_consume(self._settings.queue, self._on_message)
@@ -134,6 +148,7 @@ class RabbitConsumer(Consumer):
 
     def _on_message(self, _: Any, delivery: Any, properties: Any, body: bytes) -> None:
         receipt = self._newest = self._base + delivery.delivery_tag
+        self._bytes += len(body)
         self._unsettled.add(receipt)
         self._of_subscription.add(receipt)
         metadata = {"_exchange": readable(delivery.exchange), "_routing_key": readable(delivery.routing_key)}
@@ -142,6 +157,11 @@ class RabbitConsumer(Consumer):
             metadata["_message_id"] = readable(properties.message_id)
         if headers := properties.headers:
             metadata["_headers"] = readable(headers)
+            if isinstance(count := headers.get("x-delivery-count"), int) and count >= _MANY_DELIVERIES:
+                self._run.note(
+                    f"Some messages have been given back {_MANY_DELIVERIES} times or more. A quorum queue drops a "
+                    "message at its delivery limit, 20 by default, unless it has a dead-letter exchange."
+                )
             if isinstance(milliseconds := headers.get("timestamp_in_ms"), int):  # from the broker's interceptor
                 sent = milliseconds * 10**6
         self._ready.append(Message(body, receipt, sent, metadata))
@@ -180,7 +200,8 @@ class RabbitConsumer(Consumer):
                 raise self._lost from error
 
     def _our_error(self, error: Exception) -> ExtractionError:
-        if isinstance(error, _DENIALS):
+        # pika also suspects the login when a broker that is restarting hangs up during it.
+        if isinstance(error, _DENIALS) and (not self._was_open or re.search(r"\((403|530)\)", str(error))):
             return AccessDenied(f"{self._broker} refused the user, password or virtual host in URL.")
         if isinstance(error, exceptions.ChannelClosedByBroker) and not self._subscription:
             # A durable queue is "not found" for as long as its node is down.
@@ -198,6 +219,6 @@ def _parameters(settings: RabbitSettings, run: Run) -> Any:
         parameters = pika.URLParameters(settings.url)
     except (ValueError, TypeError, SyntaxError) as error:
         raise InvalidConfig(f"URL is not a valid AMQP address: {error}.") from None
-    if parameters.ssl_options:
-        parameters.ssl_options = pika.SSLOptions(settings.tls_context(run), host)
+    if tls := settings.tls_context(run, bool(parameters.ssl_options), "amqps"):
+        parameters.ssl_options = pika.SSLOptions(tls, host)
     return parameters

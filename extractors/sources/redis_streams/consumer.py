@@ -35,6 +35,7 @@ class RedisConsumer(Consumer):
         self._own_after: bytes | None = _START
         self._claim_from, self._claim_at = _START, 0.0
         self._peek_after: bytes | None = None
+        self._first_scan = run.acknowledges
         self._length: int | None = None
         self._renewals = Every(settings.claim_idle_seconds / 3, lambda: self._set_idle(list(self._held), 0))
 
@@ -44,11 +45,7 @@ class RedisConsumer(Consumer):
         exists = self._call("EXISTS", settings.stream)
         if not exists:
             self._run.note(f"{self._server} has no stream {shown(settings.stream)} yet.")
-        found = self._call("XINFO", "GROUPS", settings.stream) if exists else []
-        groups = [_mapping(group) for group in found]
-        group = next((group for group in groups if group[b"name"] == settings.consumer_group.encode()), None)
-        if group:
-            self._report_gap(group)
+        group = self._checked_group() if exists else None
         if self._run.acknowledges:
             if group is None:  # if the server has lost the group, `$` would skip what was added since
                 start = settings.starting_id if is_first else "0"
@@ -66,7 +63,8 @@ class RedisConsumer(Consumer):
         settings, acknowledges = self._settings, self._run.acknowledges
         block = max(min(int(seconds * 1000), settings.block_ms), 1)
         entries = self._next(most, block) if acknowledges else self._peek(most, block)
-        self.busy = self._own_after is not None or self._claim_from != _START
+        # Later scans pass over what live consumers hold, again and again, so they are no sign of work.
+        self.busy = self._own_after is not None or self._first_scan
         entries = [entry for entry in entries if entry[0] not in self._held]
         if trimmed := [entry_id for entry_id, fields in entries if fields is None]:
             self._count_trimmed(len(trimmed))
@@ -105,10 +103,12 @@ class RedisConsumer(Consumer):
                 "XAUTOCLAIM", *self._group, settings.consumer_name, idle, self._claim_from, "COUNT", most
             )
             self._claim_at = time.monotonic() + _CLAIM_EVERY_SECONDS
-            self._count_trimmed(sum(map(len, trimmed)))
+            self._first_scan = self._first_scan and self._claim_from != _START
+            self._count_trimmed(sum(entry_id not in self._held for ids in trimmed for entry_id in ids))
+            self._checked_group()  # a capped stream may have overtaken it while a part was being written
             if claimed := [entry for entry in claimed if entry]:
                 return list(claimed)
-        return _entries(self._call(*read, "BLOCK", block, "STREAMS", settings.stream, ">"))
+        return _entries(self._call(*read, "BLOCK", 1 if self._first_scan else block, "STREAMS", settings.stream, ">"))
 
     def _peek(self, most: int, block: int) -> list[Any]:
         """What the group has not acknowledged, by commands that change nothing."""
@@ -123,11 +123,17 @@ class RedisConsumer(Consumer):
         self._peek_after = entries[-1][0] if entries else self._peek_after
         return entries
 
-    def _report_gap(self, group: dict[bytes, Any]) -> None:
-        if (read := group.get(b"entries-read")) is not None:  # since Redis 7
+    def _checked_group(self) -> dict[bytes, Any] | None:
+        """Our group, if it exists. Entries that were trimmed ahead of it are reported."""
+        groups = map(_mapping, self._call("XINFO", "GROUPS", self._settings.stream))
+        group = next((group for group in groups if group[b"name"] == self._settings.consumer_group.encode()), None)
+        if group and (read := group.get(b"entries-read")) is not None:  # since Redis 7
             stream = _mapping(self._call("XINFO", "STREAM", self._settings.stream))
-            if (lost := stream[b"entries-added"] - read - stream[b"length"]) > 0:
+            oldest = stream[b"first-entry"]
+            is_behind = not oldest or _order(group[b"last-delivered-id"]) < _order(oldest[0])
+            if is_behind and (lost := stream[b"entries-added"] - read - stream[b"length"]) > 0:
                 self._run.note(f"Gap: {lost:,} entries were trimmed from the stream before the group had read them.")
+        return group
 
     def _starting_id(self) -> bytes:
         if self._settings.starting_id != "$":
@@ -142,6 +148,7 @@ class RedisConsumer(Consumer):
     def _count_trimmed(self, count: int) -> None:
         if count:
             self._run.counts["pending entries that the stream no longer held"] += count
+            self._run.note("Gap: entries were trimmed from the stream while pending, and may never have been written.")
 
     def _call(self, *command: Any, tolerated: str | None = None) -> Any:
         try:
@@ -175,7 +182,7 @@ def _connection(settings: RedisSettings, run: Run) -> tuple[Any, str]:
     options: dict[str, Any] = {"socket_connect_timeout": 10, "socket_timeout": 60}
     try:
         options |= redis.connection.parse_url(settings.redis_url)  # type: ignore[no-untyped-call]
-        tls = settings.tls_context(run) if options.pop("connection_class", None) else None
+        tls = settings.tls_context(run, bool(options.pop("connection_class", None)), "rediss")
         connection = _Connection(tls, **options | {"protocol": 2, "decode_responses": False})
     except (ValueError, TypeError) as error:
         raise InvalidConfig(f"REDIS_URL is not valid: {error}.") from None
@@ -196,6 +203,10 @@ class _Connection(redis.Connection):
 
 def _mapping(answer: list[Any]) -> dict[bytes, Any]:
     return dict(zip(answer[0::2], answer[1::2], strict=True))
+
+
+def _order(entry_id: bytes) -> list[int]:
+    return [int(number) for number in entry_id.split(b"-")]
 
 
 def _entries(answer: Any) -> list[Any]:

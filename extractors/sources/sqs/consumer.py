@@ -32,6 +32,8 @@ class _Lease:
 class SqsConsumer(Consumer):
     """A receipt is a message's id, because its handle changes if SQS sends it again."""
 
+    most_held_seconds = 3 * 3600  # no renewal may reach past twelve hours from the receipt
+
     def __init__(self, settings: SqsSettings, run: Run) -> None:
         self._settings, self._run = settings, run
         self._queue = f"the queue {shown(settings.queue_url, 200)}"

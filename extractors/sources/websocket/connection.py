@@ -66,7 +66,7 @@ class Connection:
         self._fragments: list[bytes] = []
         self._heard = True
         self._failure: ExtractionError | None = None
-        tls = settings.tls_context(run) if uri.secure else None
+        tls = settings.tls_context(run, uri.secure, "wss")
         try:
             host = allowed_addresses(uri.host)[0] if run.hosted else uri.host
             self._socket = socket.create_connection((host, uri.port), settings.connect_timeout)

@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from extractors.errors import MalformedInput, OutputFailed
+from extractors.errors import InvalidConfig, MalformedInput, OutputFailed
 from extractors.testing import Result
 from tests.support.brokers import broker, started  # noqa: F401
 from tests.support.servers import wait_until
@@ -106,3 +106,10 @@ def test_a_consumer_acknowledges_only_what_it_is_asked_to_and_released_messages_
         consumer.release([message.receipt for message in again[:2]])
     left = [1, 2, 3] if feed.source == "kafka" else [1, 2]  # an offset cannot pass a message that is not acknowledged
     assert rest_of(feed, tmp_path, len(left)) == left
+
+
+@pytest.mark.parametrize("source", ["kafka", "rabbitmq", "redis-streams", "mqtt"])
+def test_a_certificate_beside_a_plain_address_is_refused(source, tmp_path):
+    plain = {"security_protocol": "PLAINTEXT"} if source == "kafka" else {}
+    with pytest.raises(InvalidConfig, match="asks for no TLS"):
+        take(started(source).feed(), tmp_path, 1, ca_cert="ca.pem", **plain)

@@ -11,7 +11,7 @@ from tests.support.brokers import PASSWORD, USER, Kafka, started
 from tests.support.files import ROOT, SECOND, T0
 from tests.support.http import certificates  # noqa: F401
 from tests.support.mock_kafka import OFFSET_COMMIT, OFFSET_FETCH
-from tests.support.servers import wait_until
+from tests.support.servers import free_port, wait_until
 from tests.support.streams import connected, drain, following, numbered, numbers_in, received, take
 
 
@@ -144,6 +144,14 @@ def test_sasl_over_tls(own_mock, certificates, tmp_path):
             take(feed, tmp_path, 2, sasl_password="another", connect_timeout=60)
         with pytest.raises(AccessDenied, match="certificate verify failed"):
             take(feed, tmp_path, 2, ssl_cafile=certificates / "client.pem", connect_timeout=60)
+
+
+@pytest.mark.parametrize("mechanism", ["scram-sha-256", "SCRAM-SHA-512"])
+def test_the_client_library_has_scram(mechanism, tmp_path, kafka):
+    login = {"sasl_username": USER, "sasl_password": PASSWORD, "security_protocol": "SASL_PLAINTEXT"}
+    nobody = {"bootstrap_servers": f"127.0.0.1:{free_port()}", "connect_timeout": 0.1}
+    with pytest.raises(SourceUnavailable, match="Cannot reach"):  # a mechanism that it lacks is InvalidConfig
+        drain(kafka.feed(), tmp_path, sasl_mechanism=mechanism, **login, **nobody)
 
 
 def test_a_missing_topic_or_half_a_login_is_refused(kafka, tmp_path):

@@ -1,8 +1,15 @@
+import itertools
+import socket
+
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from paho.mqtt import client as paho
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 
 from extractors.errors import AccessDenied, InvalidConfig
+from extractors.sources.mqtt.client import BulkClient
 from extractors.testing import run
 from tests.support.brokers import PASSWORD, USER, started
 from tests.support.files import ROOT
@@ -13,6 +20,35 @@ from tests.support.streams import drain, following, numbered, numbers_in, rest_o
 @pytest.fixture
 def mosquitto():
     return started("mqtt")
+
+
+@given(st.lists(st.integers(1, 240), max_size=12))
+def test_packets_are_read_in_order_wherever_the_bytes_are_cut(cuts):
+    data = b"\x33\x07\x00\x01a\x01\x02\x00x" + b"\xd0\x00"  # a retained message, and the answer to a ping
+    data += b"\x32\x0e\x00\x01b\x00\x09\x07\x26\x00\x01k\x00\x01vy"  # with a user property
+    data += b"\x30\xcd\x01\x00\x02\xc2\xb0\x00" + b"z" * 200 + b"\x30\x04\x00\x01c\x00"
+    found = []
+    client = BulkClient(found.extend, paho.CallbackAPIVersion.VERSION2, protocol=paho.MQTTv5, manual_ack=True)
+    client._sock, broker = socket.socketpair()
+    with client._sock, broker:
+        client._sock.setblocking(False)
+        for start, end in itertools.pairwise([0, *sorted(cuts), len(data)]):
+            broker.sendall(data[start:end])
+            assert client.loop_read() == paho.MQTT_ERR_SUCCESS
+    assert found == [
+        ("a", b"x", 258, True, ()),
+        ("b", b"y", 9, False, [("k", "v")]),
+        ("\N{DEGREE SIGN}", b"z" * 200, 0, False, ()),
+        ("c", b"", 0, False, ()),
+    ]
+
+
+def test_a_large_message_with_properties_comes_whole(mosquitto, tmp_path):
+    feed, properties, text = mosquitto.feed(), Properties(PacketTypes.PUBLISH), "0123456789" * 300_000
+    properties.ContentType = "text/plain"
+    feed.send([text], properties=properties)
+    feed.send([text])
+    assert take(feed, tmp_path, 2, data_format="text").columns["line"] == [text, text]
 
 
 def test_wildcards_bare_values_and_a_client_id_that_lasts_by_default(mosquitto, tmp_path):

@@ -12,7 +12,7 @@ from nominal.experimental.extractor import manifest_extractor
 
 from extractors.errors import MalformedInput, SourceUnavailable
 from extractors.runtime.declarations import TIMESTAMPS, common
-from extractors.runtime.streaming import Consumer, Message, StreamEnded, StreamSettings, stream_source
+from extractors.runtime.streaming import Consumer, Message, StreamEnded, StreamSettings, parts, stream_source
 from extractors.runtime.streaming.payloads import parse_messages
 from extractors.table.text import as_text
 from extractors.testing import Result, run
@@ -261,3 +261,25 @@ def test_with_copy_to_only_a_spool_that_was_asked_for_is_trusted(tmp_path, spool
     result = extract(tmp_path / "out", SmallWindow(*numbered(17)), **settings)
     assert [table.num_rows for table in result.tables.values()] == sizes
     assert numbers_in(tmp_path / "copies") == list(range(17))
+
+
+def test_no_more_is_fetched_than_max_records_is_likely_to_need(tmp_path):
+    queue = Queue(*(numbered(10, 10 * index) for index in range(50)))
+    assert extract(tmp_path, queue, max_records=35).columns["n"] == list(range(40))
+    assert (queue.acknowledged, queue.released) == ([0, 1, 2, 3], [])
+
+
+def test_a_part_ends_before_the_broker_would_take_its_messages_back(tmp_path):
+    queue = Queue({"n": 0}, 900.0, {"n": 1})
+    queue.most_held_seconds, queue.acknowledge = 0.05, lambda _: setattr(queue, "_quiet_until", 0)
+    result = extract(tmp_path, queue, part_seconds=86_400, follow=True)
+    assert [table["n"].to_pylist() for table in result.tables.values()] == [[0], [1]]
+
+
+def test_a_window_full_of_unreadable_messages_fails_a_followed_run(tmp_path, monkeypatch):
+    monkeypatch.setattr(parts, "_MOST_BLOCKED_SECONDS", 0.1)
+    queue = Queue("{", "}", 900.0, {"n": 0})
+    queue.has_window = True
+    with pytest.raises(MalformedInput, match="None of the 2 records"):
+        extract(tmp_path, queue, follow=True)
+    assert (queue.acknowledged, queue.released) == ([], [0, 1])

@@ -74,3 +74,22 @@ def test_a_queue_that_is_missing_or_deleted_is_not_found(rabbit, tmp_path):
             channel.queue_delete(feed.name)
         with pytest.raises(SourceNotFound, match=feed.name):
             received(consumer, 1)
+
+
+@pytest.mark.parametrize("limit", [{"max_records": 30}, {"max_batches": 1, "batch_size": 1}])
+def test_short_runs_do_not_wear_out_a_quorum_queues_delivery_limit(rabbit, tmp_path, limit):
+    feed = rabbit.feed("quorum", {"x-delivery-limit": 3})
+    feed.send([numbered(30, 30 * index) for index in range(8)])
+    runs = [take(feed, tmp_path, None, idle_seconds=30, **limit).columns["n"] for _ in range(8)]
+    assert sorted(number for numbers in runs for number in numbers) == list(range(240))
+
+
+def test_messages_near_the_delivery_limit_are_pointed_out(rabbit, tmp_path, caplog):
+    feed = rabbit.feed("quorum")
+    feed.send(numbered(1))
+    with connected(feed) as consumer:
+        for _ in range(10):
+            consumer.release([received(consumer, 1)[0].receipt])
+    assert "delivery limit" not in caplog.text
+    take(feed, tmp_path, 1)
+    assert "delivery limit" in caplog.text

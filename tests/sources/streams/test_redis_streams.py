@@ -2,6 +2,7 @@ import time
 
 import pytest
 
+import extractors
 from extractors.errors import AccessDenied, RequestRejected
 from tests.support.brokers import started
 from tests.support.files import T0
@@ -61,6 +62,29 @@ def test_entries_that_were_trimmed_unread_are_a_gap(redis, tmp_path, caplog):
     assert "Gap: 3 entries were trimmed" in caplog.text
 
 
+def test_entries_that_are_trimmed_in_mid_run_are_a_gap_unless_they_are_held(redis, caplog):
+    feed = redis.feed()
+    feed.send(numbered(6))
+    with connected(feed) as consumer:
+        received(consumer, 2)
+        redis.client.xtrim(feed.name, 1, approximate=False)
+        time.sleep(1.1)
+        assert [message.payload for message in received(consumer, 1)] == [b'{"n": 5}']
+    assert [line for line in caplog.messages if "Gap" in line] == [
+        "Gap: 3 entries were trimmed from the stream before the group had read them."
+    ]
+
+
+def test_what_live_consumers_hold_does_not_keep_a_run_from_ending(redis, tmp_path, caplog):
+    feed = redis.feed()
+    feed.send(numbered(101))
+    redis.client.xgroup_create(feed.name, "extractors", "0")
+    redis.client.xreadgroup("extractors", "alive", {feed.name: ">"}, count=100)
+    caplog.set_level("INFO")
+    result = drain(feed, tmp_path, batch_size=1, idle_seconds=1.5, max_seconds=50, claim_idle_seconds=900)
+    assert (result.columns["n"], "IDLE_SECONDS" in caplog.text) == ([100], True)
+
+
 def test_held_entries_are_kept_from_looking_forgotten(redis):
     feed = redis.feed()
     feed.send(numbered(1))
@@ -82,3 +106,12 @@ def test_tls_and_a_key_of_another_kind(redis, tmp_path):
     redis.client.set("plain", "1")
     with pytest.raises(RequestRejected, match="WRONGTYPE"):
         drain(feed, tmp_path, stream="plain")
+
+
+def test_a_reader_keeps_the_time_column_through_a_batch_without_it(redis):
+    feed = redis.feed()
+    feed.send([{"at": T0, "n": 0}])
+    redis.client.xadd(feed.name, {"payload": '{"n": 1}'}, "4000000000000-0")
+    job = {**feed.settings, "timestamp_column": "at", "batch_size": 1, "max_records": 2, "idle_seconds": 120}
+    with extractors.create({"type": "redis-streams", **job}) as reader:
+        assert [row["timestamp"] for rows in reader.records() for row in rows] == [T0, 4 * 10**18]

@@ -68,7 +68,7 @@ def test_a_pycharter_job_polls_long_with_several_receivers_at_once(sqs, tmp_path
     intercept("ReceiveMessage", receive)
     job = {"type": "sqs", "wait_time_seconds": 1, "visibility_timeout": 600, "max_messages_per_poll": 5, "receivers": 3}
     assert sorted(take(feed, tmp_path, 20, **job).columns["n"]) == list(range(20))
-    assert [asked[0][name] for name in ("WaitTimeSeconds", "VisibilityTimeout", "MaxNumberOfMessages")] == [1, 600, 5]
+    assert [asked[1][name] for name in ("WaitTimeSeconds", "VisibilityTimeout", "MaxNumberOfMessages")] == [1, 600, 5]
     assert sqs.counts(feed) == (0, 0)
 
 
