@@ -30,6 +30,8 @@ _KINDS_4 = {
 }
 _KINDS_3 = {65535: "none", 10: "formula", 11: "values", 12: "ranges"}
 _FUNCTIONS = "abs|sqrt|exp|log10|log|(?:arc)?(?:sin|cos|tan)h?"
+_OPERAND = r"((?:[^(),]|\([^(),]*\))++)"
+_POWER = re.compile(rf"\bpow\({_OPERAND},{_OPERAND}\)")
 _ARITHMETIC = re.compile(rf"(?:\d+\.?\d*(?:[eE][+-]?\d+)?|\.\d+|X|{_FUNCTIONS}|[-+*/() ]){{1,200}}+")
 
 
@@ -61,7 +63,8 @@ def decoders(conversion: Any, is_version_4: bool, encoding: str, is_number: bool
     if kind == "none" or not (is_number or kind == "text"):
         return {"": partial(_plain, encoding)}
     if kind == "text":
-        return {"": lambda values, valid: to_arrow(conversion.convert(values), valid)}
+        raw = {RAW_SUFFIX: partial(_plain, encoding)} if is_number else {}
+        return {"": lambda values, valid: to_arrow(conversion.convert(values), valid), **raw}
     numbers = _numbers(conversion, is_version_4)
     table = _table(conversion, kind, is_version_4) if kind in ("values", "ranges") else None
     if table is None or not any(isinstance(outcome, str) for outcome in table.outcomes):
@@ -103,6 +106,8 @@ def _numbers(conversion: Any, is_version_4: bool) -> Callable[[Values], Values]:
 def _formula(written: str) -> Callable[[Values], Values]:
     """asammdf would pass on the raw values if a formula failed, or hand it to an interpreter."""
     text = re.sub(r"\b[Xx]1?\b", "X", written.strip()).replace("^", "**")
+    text = re.sub(r"\ba(?=sin|cos|tan)", "arc", re.sub(r"\bln\b", "log", text))
+    text = _POWER.sub(r"((\1)**(\2))", text)
     text = re.sub(r"(?<![\w.])(?<![eE][+-])(\d+)(?![\w.])", r"\1.0", text)  # whole powers could take for ever
 
     def evaluate(values: Values) -> Values:

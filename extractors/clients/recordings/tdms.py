@@ -2,6 +2,7 @@
 
 import bisect
 import math
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -34,6 +35,7 @@ from extractors.table.datetimes import SECOND
 from extractors.table.timestamps import sample_times
 
 _SECONDS_FROM_1904 = 2_082_844_800
+_SPECTRUM = re.compile(r"(?i)freq|hz")
 _TIME_UNITS: dict[str, int | Fraction] = {
     "": 1,
     "s": 1,
@@ -100,6 +102,8 @@ def _channels(recording: Recording, objects: dict[str, Stored], mapped: Mapped) 
         inherited = [objects.get(parent, Stored()).properties for parent in (path.group_path(), "/")]
         scaling = get_scaling(properties, *inherited)
         axis_unit = _TIME_UNITS.get(str(properties.get("wf_xunit_string", "")).strip().lower())
+        if not properties.get("wf_xunit_string") and _SPECTRUM.search(str(properties.get("wf_xname", ""))):
+            axis_unit = None
         is_scaled = properties.get("NI_Scaling_Status") == "scaled" or not any(
             key.endswith("]_Scale_Type") for key in properties
         )
@@ -127,7 +131,14 @@ def _stored_rows(mapped: Mapped, stored: Stored, start: int, stop: int) -> Any:
 
 def _decoders(data_type: Any, scaling: Any) -> dict[str, Callable[[Any], pa.Array]]:
     def numbers(lanes: dict[int | None, Values]) -> Any:
-        return scaling.scale(RawChannelDataChunk(lanes.get(None), lanes)) if scaling else lanes[None]
+        if not scaling:
+            return lanes[None]
+        # npTDMS would add and multiply whole numbers in their stored type, where they wrap around.
+        wide = {
+            key: lane.astype(np.int64) if lane.dtype.kind in "iu" and lane.itemsize < 8 else lane
+            for key, lane in lanes.items()
+        }
+        return scaling.scale(RawChannelDataChunk(wide.get(None), wide))
 
     if data_type is types.String:
         return {"": decoded}
@@ -158,6 +169,8 @@ def _waveform(stored: Stored, unit: Fraction) -> Waveform:
         seconds, fraction = start if isinstance(start, tuple) else (0, 0)
         instant = (seconds - _SECONDS_FROM_1904) * SECOND + ((fraction * SECOND + 2**63) >> 64)
         elapsed = round(Fraction(str(offset or 0)) * unit * SECOND)
+        if not is_dated(instant) and is_dated(instant + elapsed):  # the offset holds the date
+            instant, elapsed = instant + elapsed, 0
         has_lost_date = bool(stretches) and is_dated(stretches[-1].start) and not is_dated(instant)
         if has_lost_date or earlier == (start, offset):  # the samples follow on, perhaps at another rate
             last = stretches[-1]

@@ -322,3 +322,12 @@ def test_a_master_that_holds_dates_is_not_added_to_the_start(tmp_path, version):
     for settings, start in [({}, T0 + 60 * SECOND), ({"time_origin": ORIGIN}, T0)]:
         times = extract("mdf", path, **settings).columns["timestamp"]
         assert times == every(SECOND, 2, start + 5 * SECOND) + every(SECOND, 2, start)
+
+
+def test_a_formula_may_use_the_standard_s_function_names(tmp_path):
+    assert converted(tmp_path, [1, 3], {"formula": "pow((X+1)/2,2)+ln(1)+asin(0)"}) == {"x": [1, 4]}
+
+
+def test_a_table_of_bits_keeps_the_number(tmp_path):
+    table = {"mask_0": 1, "text_0": b"armed", "lower_0": 1, "upper_0": 1}
+    assert converted(tmp_path, np.array([1, 5], "u1"), table) == {"x": ["armed", "armed"], "x_raw": [1, 5]}

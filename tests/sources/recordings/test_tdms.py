@@ -227,3 +227,19 @@ def test_records_with_no_date_adjoin_those_that_have_one(tmp_path, starts):
 def test_a_float32_time_channel_is_the_decimal_that_it_stands_for(tmp_path):
     path = write_tdms(tmp_path / "a.tdms", {"rig/time": np.array([0, 0.1], "f4"), "rig/psi": np.arange(2.0)})
     assert extract("tdms", path, time_origin=ORIGIN).columns["timestamp"] == every(100 * MILLISECOND, 2)
+
+
+def test_scaled_whole_numbers_do_not_wrap_around(tmp_path):
+    scale = {"Scale_Type": "Linear", "Linear_Slope": 2, "Linear_Y_Intercept": 0}
+    properties = waveform(1.0, NI_Number_Of_Scales=1, **{f"NI_Scale[0]_{key}": value for key, value in scale.items()})
+    path = write_tdms(tmp_path / "a.tdms", {"rig/psi": (np.array([30_000, -30_000], "i2"), properties)})
+    assert extract("tdms", path).columns["psi"] == [60_000, -60_000]
+
+
+def test_an_offset_may_hold_the_date_and_a_spectrum_has_no_time(tmp_path, caplog):
+    timing = waveform(1.0, -2_082_844_800 * SECOND, wf_start_offset=float(T0 // SECOND + 2_082_844_800))
+    channels = {"rig/psi": (np.arange(2.0), timing), "rig/fft": (np.arange(2.0), waveform(1.0, wf_xname="Frequency"))}
+    path = write_tdms(tmp_path / "a.tdms", channels)
+    for settings in ({}, {"time_origin": ORIGIN}):
+        assert extract("tdms", path, **settings).columns == {"timestamp": every(SECOND, 2), "psi": [0, 1]}
+    assert "'rig.fft', because its axis is not time" in caplog.text
