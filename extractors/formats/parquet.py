@@ -30,7 +30,10 @@ def read(stream: Stream) -> Iterator[Chunk]:
             if probe is not None:
                 rows = 2 * streams.CHUNK_BYTES * probe.num_rows // max(probe.nbytes, 1)
                 texts = [index for index, field in enumerate(probe.schema) if "string" in str(field.type)]
-                for batch in parquet.iter_batches(min(max(rows, 1), _MOST_ROWS), use_threads=False):
+                is_all = probe.num_rows == parquet.metadata.num_rows
+                for batch in (
+                    [probe] if is_all else parquet.iter_batches(min(max(rows, 1), _MOST_ROWS), use_threads=False)
+                ):
                     batch.select(texts).validate(full=True)  # the reader does not check that text is UTF-8
                     yield batch
         except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
