@@ -46,6 +46,8 @@ class Bounds:
     zone: str | None
     is_text: bool
     """Earlier runs found the values to be neither times nor numbers, so they are compared byte by byte."""
+    is_timestamp: bool = False
+    """The column is no cursor, so the bounds are times, even one such as 20240514."""
 
     @classmethod
     def of(cls, settings: ServerSettings, run: Run) -> "Bounds | None":
@@ -56,7 +58,7 @@ class Bounds:
         if not settings.cursor_column and settings.timestamp_format not in (None, "iso_8601"):
             return None
         zone = None if settings.timezone == "UTC" else settings.timezone
-        return cls(column, cursor.since, cursor.end, zone, cursor.kind == "text")
+        return cls(column, cursor.since, cursor.end, zone, cursor.kind == "text", not settings.cursor_column)
 
     def times(self, zoned: bool) -> Range[datetime]:
         def widened(text: str, side: int) -> datetime | None:
@@ -72,11 +74,13 @@ class Bounds:
     def days(self) -> Range[str]:
         """For times kept as ISO 8601 text, whatever their offsets and separators."""
         low, high = Range(None, None) if self.is_text else self.times(zoned=False)
-        return Range(low and f"{low - _ANY_ZONE:%Y-%m-%d}", high and f"{high + 2 * _ANY_ZONE:%Y-%m-%d}")
+        return Range(
+            f"{low - _ANY_ZONE:%Y-%m-%d}" if low else None, f"{high + 2 * _ANY_ZONE:%Y-%m-%d}" if high else None
+        )
 
     def decimals(self) -> Range[Decimal]:
         def number(text: str, _side: int) -> Decimal | None:
-            if self.is_text or len(text) > _MOST_DIGITS or not numbers.is_finite(text):
+            if self.is_text or self.is_timestamp or len(text) > _MOST_DIGITS or not numbers.is_finite(text):
                 return None
             return Decimal(text) if abs(Decimal(text).adjusted()) < _MOST_DIGITS else None
 
