@@ -1,6 +1,7 @@
 """paho's client, which makes several system calls for each packet, reading and acknowledging in bulk instead."""
 
 import io
+import itertools
 import struct
 import time
 from collections.abc import Callable, Sequence
@@ -26,10 +27,14 @@ class BulkClient(paho.Client):
         self._take_messages = on_messages
         self._unread = bytearray()
         self._for_paho = io.BytesIO()
+        self._at_qos_2: set[int] = set()
+        """We subscribe at QoS 1, but a session that another program began may still hold such messages."""
         self.on_message = self._on_decoded
 
     def acknowledge(self, packet_ids: Sequence[int]) -> bool:
-        packets = b"".join([_ACKNOWLEDGMENT.pack(paho.PUBACK, 2, packet_id) for packet_id in packet_ids])
+        kinds = [paho.PUBCOMP if packet_id in self._at_qos_2 else paho.PUBACK for packet_id in packet_ids]
+        self._at_qos_2.difference_update(packet_ids)
+        packets = b"".join(map(_ACKNOWLEDGMENT.pack, kinds, itertools.repeat(2), packet_ids))
         return self._packet_queue(paho.PUBACK, packets, 0, 1) == paho.MQTT_ERR_SUCCESS
 
     def loop_read(self, max_packets: int = 1) -> MQTTErrorCode:
@@ -69,9 +74,14 @@ class BulkClient(paho.Client):
         return super().loop_read()
 
     def _sock_recv(self, bufsize: int) -> bytes:
-        return self._for_paho.read(bufsize)
+        data = self._for_paho.read(bufsize)
+        if not data and self._for_paho.tell():  # the packet is used up, which is not the connection's end
+            raise BlockingIOError
+        return data
 
     def _on_decoded(self, _client: paho.Client, _data: Any, packet: paho.MQTTMessage) -> None:
+        if packet.qos == 2:
+            self._at_qos_2.add(packet.mid)
         pairs = getattr(packet.properties, "UserProperty", ())
         self._take_messages([(packet.topic, bytes(packet.payload), packet.qos and packet.mid, packet.retain, pairs)])
 

@@ -149,8 +149,9 @@ while left:
 
 @workload("sqs-moto")
 def sqs_on_moto(folder, scale):
-    """moto's own processor time is the limit here, by far."""
-    messages = payloads(count := int(1000 * scale))
+    """moto's own processor time is the limit here. Each call costs it more the longer the queue is, which favours
+    a loop that deletes messages before they are safe."""
+    messages = payloads(count := int(500 * scale))
     with brokers.Sqs() as broker:
         feed = broker.feed()
         yield sqs_case(broker.moto.url, feed.settings["queue_url"], count, lambda: feed.publish(messages))

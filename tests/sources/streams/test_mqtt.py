@@ -43,6 +43,17 @@ def test_packets_are_read_in_order_wherever_the_bytes_are_cut(cuts):
     ]
 
 
+def test_a_backlog_from_a_subscription_at_qos_2_is_read_and_acknowledged(mosquitto, tmp_path):
+    feed, granted = mosquitto.feed(), []
+    with mosquitto.client(feed.name, clean_session=False) as client:
+        client.on_subscribe = lambda *answer: granted.append(answer)
+        client.subscribe(feed.settings["topics"], 2)
+        wait_until(lambda: granted)
+    feed.send(numbered(5), qos=2)
+    assert take(feed, tmp_path, 5, reconnect=False).columns["n"] == list(range(5))
+    assert rest_of(feed, tmp_path, 0) == []
+
+
 def test_a_large_message_with_properties_comes_whole(mosquitto, tmp_path):
     feed, properties, text = mosquitto.feed(), Properties(PacketTypes.PUBLISH), "0123456789" * 300_000
     properties.ContentType = "text/plain"
