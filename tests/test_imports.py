@@ -3,7 +3,20 @@ import ast
 from tests.support.files import ROOT
 
 PACKAGE = ROOT / "extractors"
-LAYERS = ["table", "formats", "runtime", "clients", "sources", "catalog", "preview", "cluster", "api", "authoring", "testing", "cli"]
+LAYERS = [
+    "table",
+    "formats",
+    "runtime",
+    "clients",
+    "sources",
+    "catalog",
+    "preview",
+    "cluster",
+    "api",
+    "authoring",
+    "testing",
+    "cli",
+]
 ENTRY_POINTS = {"__init__", "__main__", "container", "dagster"}
 
 

@@ -28,7 +28,7 @@ _MOST_CUTS = 8
 class Node:
     def __init__(self, raw: bytes | msgspec.Raw) -> None:
         self.raw = memoryview(raw)
-        first = self.raw[:1]
+        first = bytes(self.raw[:1])
         self.is_object, self.is_list, self.is_null = first == b"{", first == b"[", first == b"n"
 
     @classmethod

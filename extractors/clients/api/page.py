@@ -76,7 +76,7 @@ class Page:
         node = self.document and self.document.at(path)
         if node and (node.is_object or node.is_list):
             return Sign(path, None if node.is_empty else node.value)
-        return node and Sign(path, node.scalar)
+        return Sign(path, node.scalar) if node else None
 
     def missing(self, setting: str, path: str) -> InvalidConfig:
         known = list(self.document.paths()) if self.document else []

@@ -102,7 +102,7 @@ class _Reading:
 
     def _plain(self) -> Iterator[Chunk]:
         """With no paging set the answer may be a file of any size, or a page after all."""
-        position, seen = None, set()
+        position, seen = None, set[object]()
         while position not in seen:
             seen.add(position)
             request = self._paginator.request(position)

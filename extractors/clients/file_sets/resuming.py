@@ -1,6 +1,7 @@
 """Going on within a file that `MAX_RECORDS` cut."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 
 from extractors.clients.file_sets.files import File
@@ -43,5 +44,5 @@ class Resumer:
 
         for number, table in enumerate(tables):
             key = f"{number} {table.name}"
-            yield Resumable(**vars(table) | {"rows_done": done.get(key, 0)}, on_written=partial(add, key))
+            yield Resumable(**vars(replace(table, rows_done=done.get(key, 0))), on_written=partial(add, key))
         del begun[file.key]

@@ -40,7 +40,7 @@ def decoded(blocks: Iterable[bytes], response: httpx.Response) -> Iterator[bytes
                 inflater = isal_zlib.decompressobj(bits)
             try:
                 data = inflater.decompress(block, limits.MIB)
-            except isal_zlib.error as error:
+            except isal_zlib.error as error:  # type: ignore[misc]  # its stub declares an instance
                 raise MalformedInput(f"The compressed answer of {where} is damaged: {error}.") from None
             unpacked += len(data)
             if unpacked > max(limits.EXPANSION_ALLOWANCE_BYTES, packed * limits.EXPANSION_RATIO):

@@ -214,7 +214,7 @@ class Client:
         sent = httpx.Request(
             request.method,
             url,
-            headers=[(name, value.encode(errors="surrogateescape")) for name, value in merged.values()],
+            headers=[(name.encode(), value.encode(errors="surrogateescape")) for name, value in merged.values()],
             content=content,
             cookies=self._cookies.get(place),
             extensions={"timeout": timeout or self._timeout, "trace": self._note_socket},

@@ -165,7 +165,8 @@ def _(folder, scale):
     path = made(folder / "a.csv", lambda path: rows_of(6e6, scale).write_csv(path))
     script = f"import polars as pl\npl.scan_csv('{path}', try_parse_dates=True)"
     script += ".with_columns(pl.col('time').dt.epoch('ns')).sink_csv(OUT + '/out.csv')"
-    duckdb = f"import duckdb\nduckdb.sql(\"select * replace (epoch_ns(time) as time) from '{path}'\").write_csv(OUT + '/out.csv')"
+    query = f"select * replace (epoch_ns(time) as time) from '{path}'"
+    duckdb = f"import duckdb\nduckdb.sql({query!r}).write_csv(OUT + '/out.csv')"
     yield Case("file-to-csv", {"source": path}, {"DuckDB": duckdb, "Polars": script})
 
 
