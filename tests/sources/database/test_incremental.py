@@ -183,7 +183,14 @@ def test_a_row_keeps_its_shard_when_later_rows_change_its_columns_type(db):
         return [[number for number in table.get("id", []) if number < 20] for table in tables]
 
     db.execute("create table THE_TABLE (k, id)")
-    db.insert(*(f"{number}, {number}" for number in range(20)))
+    db.insert(*(f"{number * 10**10}, {number}" for number in range(20)))
     before = shares()
     db.insert("0.5, 20")
     assert shares() == before
+
+
+@pytest.mark.parametrize("db", INSTALLED, indirect=True)
+def test_a_date_without_dashes_is_not_compared_with_epoch_numbers(db):
+    db.readings()
+    window = {"timestamp_column": "ms", "start": "20240514", "end": "20240515"}
+    assert db.extract("select 1 as id, 1715673600000 as ms", **window).columns["id"] == [1]
