@@ -17,6 +17,7 @@ from extractors import __version__
 from extractors.catalog.discovery import load
 from extractors.catalog.registry import read_entries
 from extractors.testing import Result, as_variables, platform_variables
+from tests.support import debian
 from tests.support.files import cli
 from tests.support.servers import CACHE, cached
 
@@ -39,10 +40,7 @@ runtime = "runc"
 @functools.cache
 def podman_environment():
     """Variables under which podman works here and holds `BASE`. It is installed if need be."""
-    if not all(map(shutil.which, ["podman", "runc", "mmdebstrap"])):
-        apt = ["apt-get", "-qq"] if os.geteuid() == 0 else ["sudo", "apt-get", "-qq"]
-        subprocess.run([*apt, "update"], check=True)
-        subprocess.run([*apt, "install", "-y", "--no-install-recommends", "podman", "runc", "mmdebstrap"], check=True)
+    debian.install("podman", "runc", "mmdebstrap")
     settings = cached("containers.conf", lambda path: path.write_text(_CONTAINERS_CONF))
     env = {**os.environ, "CONTAINERS_CONF": str(settings), "BUILDAH_ISOLATION": "chroot"}
     env.setdefault("XDG_DATA_HOME", str(Path.home() / ".local/share"))  # where images stay if a test moves HOME
