@@ -14,11 +14,13 @@ def find_values(
     data: bytes, literals: Sequence[bytes], separator: bytes, anchors: bytes
 ) -> list[tuple[Ints, Ints]] | None:
     """The starts and ends of each value, where `data` is records of `literals[0] value literals[1] ... literals[-1]`
-    joined by `separator`. No value may hold an anchor byte, and each literal but the last must."""
+    joined by `separator`, which may follow the last too. No value may hold an anchor byte, and each literal but the
+    last must."""
     offsets = [[index for index, byte in enumerate(literal) if byte in anchors] for literal in (*literals, separator)]
-    if not all(offsets[:-2]) or not data.startswith(literals[0]) or not data.endswith(literals[-1]):
+    end = len(data) - len(separator) * data.endswith(literals[-1] + separator)
+    if not all(offsets[:-2]) or not data.startswith(literals[0]) or not data.endswith(literals[-1], 0, end):
         return None
-    values = np.frombuffer(data, np.uint8)
+    values = np.frombuffer(data, np.uint8, end)
     is_anchor = values == anchors[0]
     for anchor in anchors[1:]:
         is_anchor |= values == anchor
@@ -30,7 +32,7 @@ def find_values(
         literal_starts.append(found[column::per_record] - literal_offsets[0])
         column += len(literal_offsets)
     joint = literals[-1] + separator
-    literal_starts.append(np.append(literal_starts[0][1:] - len(joint), len(data) - len(literals[-1])))
+    literal_starts.append(np.append(literal_starts[0][1:] - len(joint), end - len(literals[-1])))
     checks = [*zip(literals[1:-1], literal_starts[1:-1], strict=True), (joint + literals[0], literal_starts[-1][:-1])]
     if literal_starts[0][0] or not all(_stands_at(data, literal, starts) for literal, starts in checks):
         return None

@@ -1,5 +1,6 @@
 """Between Arrow and NumPy without copying. pyarrow's own converters import pandas, which is slow to load."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -80,8 +81,12 @@ def slices(data: bytes | Bytes, starts: NDArray[Any], ends: NDArray[Any]) -> pa.
         return strings([])
     offsets = np.empty(2 * len(starts), np.int32)
     offsets[0::2], offsets[1::2] = starts, ends
-    every_other = from_numpy(np.arange(0, len(offsets), 2, dtype=np.int32))
-    return pc.take(from_offsets(offsets, data), every_other, boundscheck=False)
+    return pc.take(from_offsets(offsets, data), _even_numbers(len(starts)), boundscheck=False)
+
+
+@functools.lru_cache(maxsize=8)
+def _even_numbers(count: int) -> pa.Array:
+    return from_numpy(np.arange(0, 2 * count, 2, dtype=np.int32))
 
 
 def keep(array: pa.Array, mask: Mask) -> pa.Array:

@@ -94,6 +94,7 @@ def measure(case, runs, interface="cli", only=None):
                 out = Path(folder, "out")
                 out.mkdir()
                 case.before_each()
+                _read_into_cache(case.settings.get("source"))
                 command, env = (
                     ([peers_python(), "-c", f"OUT = {str(out)!r}\n{peers[name]}"], {})
                     if name in peers
@@ -109,6 +110,14 @@ def measure(case, runs, interface="cli", only=None):
                     figure.verdict = _compare(ours, digest) if name in peers else f"{digest[0]:,} rows"
                 shutil.rmtree(out)
     return figures
+
+
+def _read_into_cache(source):
+    """So that no contender pays for the disk where another does not."""
+    if isinstance(source, Path) and source.is_file():
+        with source.open("rb", buffering=0) as file:
+            while file.read(1 << 22):
+                pass
 
 
 def _our_command(case, interface, folder, out):
@@ -171,6 +180,8 @@ def _digest(folder):
         if any(part.startswith("_dlt") for part in path.parts):
             continue
         frame = pl.scan_parquet(path) if path.suffix == ".parquet" else pl.scan_csv(path, infer_schema_length=None)
+        while nested := [name for name, kind in frame.collect_schema().items() if kind == pl.Struct]:
+            frame = frame.unnest(nested, separator=".")
         totals = [pl.len().alias("\0")]
         for name, kind in frame.collect_schema().items():
             if kind.is_numeric() or kind == pl.Boolean:

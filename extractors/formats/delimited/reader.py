@@ -22,7 +22,7 @@ from extractors.table.arrays import Bytes, Ints, Mask
 from extractors.table.batch import Batch, Chunk, Written
 
 _COLUMNS_PER_CHUNK = 400  # a wider table gets larger chunks, or the cost of each column would outweigh its cells
-_MOST_CHUNK_FACTOR = 4
+_MOST_CHUNK_FACTOR = 2
 
 
 def read(stream: Stream, layout: Layout) -> Iterator[Chunk]:

@@ -7,7 +7,7 @@ from functools import partial
 import msgspec
 import numpy as np
 
-from extractors.formats.blocks import CR, LF, Block, Locator, known_spans
+from extractors.formats.blocks import CR, LF, Block, Locator, count_line_breaks, known_spans
 from extractors.formats.decoding import require_utf8
 from extractors.formats.json.fields import object_columns, too_deep
 from extractors.formats.json.structure import COMMA, OPEN_LIST, OPEN_OBJECT, are_objects, brackets, syntax_error
@@ -24,13 +24,14 @@ def parse(block: Block, in_list: bool, first_byte: int = OPEN_OBJECT, always_exa
     require_utf8(block.data, block.name, block.first_line)
     try:
         if first_byte == OPEN_OBJECT and not always_exact:
-            data = block.data.strip(_WHITESPACE)
+            is_tight = not in_list and block.data[:1] == b"{" and block.data[-2:] == b"}\n"  # spares a copy
+            data = block.data if is_tight else block.data.strip(_WHITESPACE)
             locate = Locator(block, partial(_record_spans, block, in_list))
             if uniform := uniform_columns(data, block.name, in_list):
                 return Batch(*uniform, locate=locate)
             if are_objects(data, in_list):
                 columns, starts, _ = object_columns(data, block.name)
-                if in_list or len(starts) == data.count(b"\n") + 1:
+                if in_list or len(starts) == count_line_breaks(data) + (not is_tight):
                     return Batch(columns, len(starts), locate=locate)
         return _one_by_one(block, in_list, first_byte)
     except RecursionError:

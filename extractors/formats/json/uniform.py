@@ -6,12 +6,14 @@ import re
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from extractors.formats.blocks import SPACE
 from extractors.formats.json.fields import compact_lists, object_columns
 from extractors.formats.json.structure import BACKSLASH, brackets, syntax_error
 from extractors.formats.template import find_values
 from extractors.table import arrays, numbers
+from extractors.table.arrays import Bytes
 from extractors.table.batch import Column, Syntax, Written
 from extractors.table.text import as_text
 
@@ -21,16 +23,15 @@ _BARE_VALUE = rf"{_ITEM}|\[\s*(?:{_ITEM}\s*(?:,\s*{_ITEM}\s*)*)?\]"
 _MEMBER = re.compile(rb'"[^"]*"\s*:\s*(?:"([^"]*)"|(\[[^"\[\]{}]*\]|[^\s,"\[\]{}]+)|\{)')
 _SEPARATOR = {False: re.compile(rb"[ \t\r]*\n[ \t\r\n]*"), True: re.compile(rb"[ \t\r\n]*,[ \t\r\n]*")}
 _FIRST_RECORD_BYTES = 1 << 16
+_SHORT_RECORD_BYTES = 480
 _LEAST_BYTES = 1 << 12
 
 
 def uniform_columns(data: bytes, name: str, in_list: bool) -> tuple[dict[str, Column], int] | None:
-    """The columns and the number of rows; None where the exact path must read the block. `data` is stripped."""
+    """The columns and the number of rows; None where the exact path must read the block."""
     if len(data) < _LEAST_BYTES or BACKSLASH in data or data[:1] != b"{":
         return None
-    positions, depths = brackets(data[:_FIRST_RECORD_BYTES])
-    closed = positions[depths == 0]
-    first = data[: closed[0] + 1] if len(closed) else b""
+    first = _first_record(data[:_SHORT_RECORD_BYTES]) or _first_record(data[:_FIRST_RECORD_BYTES])
     separator = _SEPARATOR[in_list].match(data, len(first))
     if (
         not first
@@ -56,6 +57,12 @@ def uniform_columns(data: bytes, name: str, in_list: bool) -> tuple[dict[str, Co
     return columns, len(spans[0][0])
 
 
+def _first_record(head: bytes) -> bytes:
+    positions, depths = brackets(head)
+    closed = positions[depths == 0]
+    return head[: closed[0] + 1] if len(closed) else b""
+
+
 @functools.lru_cache(maxsize=16)
 def _holes_by_name(literals: tuple[bytes, ...], name: str) -> dict[str, int]:
     """The exact path names the columns, from a record in which each value is its own number."""
@@ -76,12 +83,10 @@ def _column(text: pa.Array, quoted: bool) -> Written | None:
         text = arrays.nullify(text, arrays.to_mask(pc.equal(text, arrays.text_scalar("null"))))
         offsets, data = arrays.text_bytes(text)
     if len(data) and data.min() >= ord("-") and data.max() <= ord("9"):
-        digits = data >= ord("0")  # JSON, unlike a float cast, wants one on both sides of a point
-        first, last = data.take(offsets[:-1], mode="clip"), data.take(offsets[1:] - 1, mode="clip")
-        if (first == ord(".")).any() or (last == ord(".")).any() or not (digits[1:] | digits[:-1]).all():
-            return None
         found = numbers.plain_numbers(text)
-        return None if found.seen & numbers.TEXT else Written(text, Syntax.JSON, numbers=found)
+        if found.seen & numbers.TEXT or (found.seen & numbers.FRACTION and _has_bare_point(offsets, data)):
+            return None
+        return Written(text, Syntax.JSON, numbers=found)
     if not arrays.matches(
         pc.unique(text.drop_null()) if data[:1].tobytes() in b"tf" else text.drop_null(), _BARE_VALUE
     ).all():
@@ -92,3 +97,10 @@ def _column(text: pa.Array, quoted: bool) -> Written | None:
         else np.zeros(0, np.bool_)
     )
     return Written(compact_lists(text, is_list) if is_list.any() else text, Syntax.JSON)
+
+
+def _has_bare_point(offsets: NDArray[np.int32], data: Bytes) -> bool:
+    """JSON, unlike a float cast, wants a digit on both sides of a point. `data` holds digits, points and signs."""
+    points = np.concatenate([[False], data == ord("."), [False]])
+    beside_point = points[1:] | points[:-1]  # of each gap between two bytes
+    return bool(beside_point.take(offsets).any() or (points[2:] & (data == ord("-"))).any())
