@@ -12,7 +12,7 @@ from extractors.scratch import writing
 
 _GROUP_BYTES = 12 * MIB
 _GROUP_BYTES_PER_COLUMN = 24 * 1024  # each column of each row group costs memory in the footer, and time
-_MOST_GROUP_BYTES = 24 * MIB
+_MOST_GROUP_BYTES = 18 * MIB
 _COMPRESSION_SAMPLE = 1 << 15
 _DICTIONARY_SAMPLE = 4096
 _WORTHWHILE_RATIO = 0.75

@@ -23,7 +23,7 @@ from tests.support.images import image, podman_environment
 from tests.support.servers import CACHE, cached
 
 WORKLOADS = {}
-SLOW_SECONDS = 10
+SLOW_SECONDS = 6
 """A peer that takes longer than this runs once."""
 
 _NO_TELEMETRY = {"RUNTIME__DLTHUB_TELEMETRY": "false", "DO_NOT_TRACK": "1", "AWS_EC2_METADATA_DISABLED": "true"}
