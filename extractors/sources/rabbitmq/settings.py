@@ -14,5 +14,5 @@ class RabbitSettings(StreamSettings, TlsSettings):
     exchange: str | None = None
     """If set, the queue is bound to it by `routing_key`."""
     routing_key: str = ""
-    prefetch_count: Annotated[int, Field(ge=0, le=65_535)] = 1000
+    prefetch_count: Annotated[int, Field(ge=0, le=65_535)] = 20_000
     """How far the broker may send ahead of the reader. 0 stands for the most."""
