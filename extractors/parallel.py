@@ -1,4 +1,4 @@
-"""Thread pools sized by the CPUs that this process may really use."""
+"""Running iterators: on thread pools sized by the CPUs that this process may really use, and to their end."""
 
 import functools
 import math
@@ -49,3 +49,9 @@ def ordered_map(function: Callable[[T], R], items: Iterable[T], workers: int | N
             yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def close_iterator(items: object) -> None:
+    """Lets a generator release what it holds. Other iterators have nothing to close."""
+    if close := getattr(items, "close", None):
+        close()

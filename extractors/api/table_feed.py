@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from extractors.api.feed import Delivered, rejects_of
+from extractors.parallel import close_iterator
 from extractors.runtime.job import Job
 from extractors.runtime.source import Checkpoint
 from extractors.table.batch import Chunk, Table
@@ -122,7 +123,7 @@ class TableFeed:
                     self._check_stop()
                     yield chunk
             finally:
-                getattr(remaining, "close", lambda: None)()
+                close_iterator(remaining)
 
         chunks = table.chunks
         return replace(table, chunks=(lambda: watched(chunks())) if callable(chunks) else watched(chunks))

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from extractors.errors import LimitExceeded
 from extractors.table.names import check_column_count
-from extractors.table.time_choice import is_time_name
+from extractors.table.time_names import is_time_name
 
 T = TypeVar("T")
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 from extractors.errors import listed
+from extractors.parallel import close_iterator
 from extractors.runtime.job import Job
 from extractors.table.batch import Table
 from extractors.table.flatten import to_batch
@@ -20,5 +21,5 @@ def check_job(job: Job[Any]) -> str:
                     if batch.rows:
                         return f"{table.name} has rows, with the columns {listed(batch.columns)}."
             finally:
-                getattr(chunks, "close", lambda: None)()
+                close_iterator(chunks)
     return "the source answers, and has no rows to read."

@@ -12,6 +12,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from extractors.errors import InvalidConfig, MalformedInput, NoData, listed, shown, suggestion
+from extractors.parallel import close_iterator
 from extractors.runtime.delivery import Resumable
 from extractors.runtime.destinations import open_location
 from extractors.runtime.environment import Environment
@@ -88,7 +89,7 @@ class Job(Generic[S]):
         try:
             yield items
         finally:
-            getattr(items, "close", lambda: None)()
+            close_iterator(items)
 
     def write(self, table: Table, path: Path, file_format: str = "parquet", keeps_rejects: bool = False) -> Outcome:
         """Writes one table, and notes in the run what that changes. The caller closes the outcome's rejects."""

@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 
 from extractors.errors import AmbiguousInput, SourceUnavailable, shown
-from extractors.parallel import ordered_map
+from extractors.parallel import close_iterator, ordered_map
 from extractors.table import arrays
 from extractors.table.arrays import Ints, Mask
 from extractors.table.batch import Batch, Chunk, Table, Written
@@ -136,8 +136,7 @@ class _Chunks:
 
     def _opened(self, source: Iterable[Chunk]) -> Iterator[Chunk]:
         chunks = iter(source)
-        if close := getattr(chunks, "close", None):
-            self._cleanup.callback(close)
+        self._cleanup.callback(close_iterator, chunks)
         return chunks
 
 

@@ -20,8 +20,6 @@ from extractors.table.text import as_text
 from extractors.table.time_names import is_time_name
 from extractors.table.units import split_unit
 
-__all__ = ["SAMPLED_VALUES", "TimeReading", "choose_time", "is_time_name"]
-
 SAMPLED_VALUES = 50
 
 _COLUMNS_THAT_SHOW_THE_MARK = 20

@@ -4,7 +4,7 @@ import re
 
 from extractors.clients.api.document import Node, Steps
 from extractors.clients.api.signs import ABOUT_PAGING, as_count, folded, kind_of
-from extractors.table.time_choice import is_time_name
+from extractors.table.time_names import is_time_name
 
 _HOLDS_RECORDS = re.compile(r"data|items|results?|records|rows|entries|values?|content|elements|hits|readings")
 _COMPLAINT = re.compile(r"errors?|error(messages?|description)")

@@ -33,7 +33,7 @@ from extractors.formats.stream import Stream
 from extractors.table.batch import Batch, Chunk
 from extractors.table.flatten import to_batch
 from extractors.table.text import as_text
-from extractors.table.time_choice import is_time_name
+from extractors.table.time_names import is_time_name
 
 _NOT_RECORDS = ("errors", "warnings", "extensions", *LINK_LISTS)
 _SEPARATOR = re.compile(rb"\s*,\s*")

@@ -6,6 +6,8 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
 from typing import Generic, TypeVar
 
+from extractors.parallel import close_iterator
+
 T = TypeVar("T")
 
 _AHEAD = 2
@@ -47,7 +49,7 @@ class Fetcher(Generic[T]):
                 self._ready.put((item,))
                 self._room.acquire()
                 if self._stopping:
-                    getattr(self._items, "close", lambda: None)()
+                    close_iterator(self._items)
                     break
         except BaseException as error:
             last = error

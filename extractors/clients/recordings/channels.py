@@ -18,7 +18,7 @@ from extractors.table.arrays import Ints
 from extractors.table.batch import Batch, Column
 from extractors.table.datetimes import parse_instant
 from extractors.table.names import unique_names
-from extractors.table.time_choice import is_time_name
+from extractors.table.time_names import is_time_name
 from extractors.table.timestamps import sample_times
 from extractors.table.units import split_unit
 

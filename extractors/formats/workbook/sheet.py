@@ -20,7 +20,7 @@ from extractors.table.arrays import Ints, Mask
 from extractors.table.batch import Batch, Chunk, Column, Reject
 from extractors.table.names import unique_names
 from extractors.table.text import as_text
-from extractors.table.time_choice import is_time_name
+from extractors.table.time_names import is_time_name
 
 _SAMPLED_ROWS = 500
 _SAMPLED_CELLS = 20_000
