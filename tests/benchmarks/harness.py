@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import json
 import math
 import os
 import select
@@ -13,6 +14,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import polars as pl
@@ -23,12 +25,23 @@ from tests.support.images import image, podman_environment
 from tests.support.servers import CACHE, cached
 
 WORKLOADS = {}
+INTERFACES = ["cli", "function", "api", "container"]
 SLOW_SECONDS = 6
 """A peer that takes longer than this runs once."""
 
 _NO_TELEMETRY = {"RUNTIME__DLTHUB_TELEMETRY": "false", "DO_NOT_TRACK": "1", "AWS_EC2_METADATA_DISABLED": "true"}
 _CONTAINER_PID = "container.pid"
 _RUN_FUNCTION = "import importlib, sys; importlib.import_module(sys.argv[1]).convert.run(exit=False)"
+# A reader writes nothing. To be checked, its batches are kept in the cheapest form there is.
+_READ_BATCHES = """
+import itertools, json, sys, extractors, pyarrow as pa
+with extractors.create({"type": sys.argv[1]}, **json.loads(sys.argv[2])) as reader:
+    for number, (schema, batches) in enumerate(itertools.groupby(reader, lambda batch: batch.schema)):
+        with pa.ipc.new_file(f"out/{number}.arrow", schema) as file:
+            for batch in batches:
+                file.write(batch)
+                reader.acknowledge(reader.batch_index)
+"""
 
 
 @dataclass
@@ -81,10 +94,10 @@ def peers_python():
     return str(cached(f"peers-{digest}", install) / "bin/python")
 
 
-def measure(case, runs, interface="cli", only=None):
-    """Each contender's figures, ours under "extractors". The runs are interleaved."""
+def measure(case, runs, interfaces=("cli",), only=None, caps=()):
+    """Each contender's figures, ours first, by interface. The runs are interleaved. `caps` are options of podman."""
     peers = {name: script for name, script in case.peers.items() if only is None or name in only}
-    figures = {name: Figure() for name in ["extractors", *peers]}
+    figures = {name: Figure() for name in [*interfaces, *peers]}
     ours = None
     for round_number in range(runs):
         for name, figure in figures.items():
@@ -98,7 +111,7 @@ def measure(case, runs, interface="cli", only=None):
                 command, env = (
                     ([peers_python(), "-c", f"OUT = {str(out)!r}\n{peers[name]}"], {})
                     if name in peers
-                    else _our_command(case, interface, Path(folder), out)
+                    else _our_command(case, name, Path(folder), out, caps)
                 )
                 failure = _time(command, env, folder, figure)
                 assert name in peers or not failure, failure
@@ -106,8 +119,8 @@ def measure(case, runs, interface="cli", only=None):
                     figure.verdict = f"fails: {failure.strip().splitlines()[-1][:100]}"
                 elif round_number == 0 and name not in case.unchecked:
                     digest = _digest(out)
+                    figure.verdict = _compare(ours, digest) if ours else f"{digest[0]:,} rows"
                     ours = ours or digest
-                    figure.verdict = _compare(ours, digest) if name in peers else f"{digest[0]:,} rows"
                 shutil.rmtree(out)
     return figures
 
@@ -120,23 +133,26 @@ def _read_into_cache(source):
                 pass
 
 
-def _our_command(case, interface, folder, out):
+def _our_command(case, interface, folder, out, caps):
+    if interface == "api":
+        return [sys.executable, "-c", _READ_BATCHES, case.source, json.dumps(case.settings, default=str)], {}
     loaded = load(case.source)
     variables = as_variables(loaded.convert, case.settings, folder)
     if interface == "function":
         return [sys.executable, "-c", _RUN_FUNCTION, loaded.module], variables | {"OUTPUT_DIR": str(out)}
     if interface == "container":
-        return _container_command(case.source, variables | {"OUTPUT_DIR": str(out)}, folder), podman_environment()
+        return _container_command(case.source, variables | {"OUTPUT_DIR": str(out)}, folder, caps), podman_environment()
     options = [f"--{name.lower().replace('_', '-')}={value}" for name, value in variables.items()]
     return [sys.executable, "-m", "extractors", "run", case.source, "-o", str(out), *options], {}
 
 
-def _container_command(source_id, variables, folder):
+def _container_command(source_id, variables, folder, caps):
     """The time includes starting the container. Inputs are mounted at their own paths, and servers are on loopback."""
     command = ["podman", "run", "--rm", "--network=host", "--read-only", f"--pidfile={folder / _CONTAINER_PID}"]
     command += [f"--volume={path}:{path}" for path in (CACHE, folder, tempfile.gettempdir())]
     return [
         *command,
+        *caps,
         *(f"--env={name}={value}" for name, value in (_NO_TELEMETRY | variables).items()),
         image(source_id),
     ]
@@ -176,10 +192,11 @@ def _watch(pid, pidfile):
 def _digest(folder):
     """The row count, and for each column a sum that does not depend on the order of rows."""
     rows, sums = 0, {}
-    for path in sorted([*folder.rglob("*.parquet"), *folder.rglob("*.csv")]):
-        if any(part.startswith("_dlt") for part in path.parts):
+    scans = {".parquet": pl.scan_parquet, ".arrow": pl.scan_ipc, ".csv": partial(pl.scan_csv, infer_schema_length=None)}
+    for path in sorted(folder.rglob("*")):
+        if path.suffix not in scans or any(part.startswith("_dlt") for part in path.parts):
             continue
-        frame = pl.scan_parquet(path) if path.suffix == ".parquet" else pl.scan_csv(path, infer_schema_length=None)
+        frame = scans[path.suffix](path)
         while nested := [name for name, kind in frame.collect_schema().items() if kind == pl.Struct]:
             frame = frame.unnest(nested, separator=".")
         totals = [pl.len().alias("\0")]
