@@ -1,5 +1,6 @@
 """Instrument recordings, beside each library's own route to a DataFrame and Parquet."""
 
+import itertools
 import struct
 import zlib
 
@@ -10,86 +11,190 @@ from tests.benchmarks.harness import Case, workload
 from tests.support import recordings as write
 from tests.support.files import T0
 
-CHANNELS = 16
+CHANNELS, WIDE = 16, 1000
+GROUPS = 500
 MESSAGES = 20
 
 
-def _signals(rows, seed=1):
+def _signals(rows, seed=1, channels=CHANNELS):
     random = np.random.default_rng(seed)
-    return {f"sensor{index}": np.round(random.normal(100, 50, rows), 4) for index in range(CHANNELS)}
+    return {f"sensor{index}": np.round(random.normal(100, 50, rows), 4) for index in range(channels)}
+
+
+def _notes(rows, seed=1):
+    numbers = np.random.default_rng(seed).integers(0, 10**6, rows)
+    return np.strings.add("valve check ", numbers.astype("U6"))
 
 
 def _to_parquet(frame, name="'out'"):
     return f'{frame}.to_parquet(f"{{OUT}}/{{{name}}}.parquet")'
 
 
+def _tdms_case(folder, segments):
+    """Each segment maps `group/channel` to values."""
+    timing = write.waveform(0.001)
+    timed = ({name: (values, timing) for name, values in segment.items()} for segment in segments)
+    path = made(folder / "rig.tdms", lambda path: write.write_tdms(path, *timed))
+    frame = "group.as_dataframe(time_index=True, absolute_time=True)"
+    script = f"from nptdms import TdmsFile\nfor group in TdmsFile.read({str(path)!r}).groups():\n"
+    return Case("tdms", {"source": path}, {"npTDMS": f"{script}    {_to_parquet(frame, 'group.name')}"})
+
+
+def _within(group, channels):
+    return {f"{group}/{name}": values for name, values in channels.items()}
+
+
 @workload("tdms")
 def tdms(folder, scale):
-    def make(path):
-        timing = write.waveform(0.001)
-        parts = (_signals(10_000, seed) for seed in range(int(400 * scale)))
-        write.write_tdms(path, *({f"rig/{name}": (values, timing) for name, values in part.items()} for part in parts))
+    yield _tdms_case(folder, (_within("rig", _signals(10_000, seed)) for seed in range(int(400 * scale))))
 
-    path = made(folder / "rig.tdms", make)
-    frame = f"TdmsFile.read({str(path)!r})['rig'].as_dataframe(time_index=True, absolute_time=True)"
-    yield Case("tdms", {"source": path}, {"npTDMS": f"from nptdms import TdmsFile\n{_to_parquet(frame)}"})
+
+@workload("tdms-wide")
+def tdms_wide(folder, scale):
+    yield _tdms_case(folder, (_within("rig", _signals(1000, seed, WIDE)) for seed in range(int(60 * scale))))
+
+
+@workload("tdms-small-segments")
+def tdms_small_segments(folder, scale):
+    """A logger that writes whatever has arrived, so that no two segments in a row are alike."""
+    sizes = np.random.default_rng(1).integers(5, 50, int(20_000 * scale))
+    yield _tdms_case(folder, (_within("rig", _signals(size, seed)) for seed, size in enumerate(sizes)))
+
+
+@workload("tdms-text")
+def tdms_text(folder, scale):
+    parts = ({"note": _notes(1000, seed).tolist(), **_signals(1000, seed, 2)} for seed in range(int(3000 * scale)))
+    yield _tdms_case(folder, (_within("rig", part) for part in parts))
+
+
+def _mdf_case(folder, groups, **options):
+    """`groups` gives, for each name, the channels."""
+
+    def signals(channels):
+        from asammdf import Signal
+
+        times = np.arange(len(next(iter(channels.values())))) / 1000
+        return [Signal(values, times, name=name, encoding="utf-8") for name, values in channels.items()]
+
+    path = made(
+        folder / "rig.mf4",
+        lambda path: write.write_mdf(path, {name: signals(group) for name, group in groups().items()}, **options),
+    )
+    script = f"""from asammdf import MDF
+mdf = MDF({str(path)!r})
+for index in range(len(mdf.groups)):
+    frame = mdf.get_group(index, time_as_date=True)
+    for name in frame.columns.intersection(['note']):
+        frame[name] = frame[name].str.decode('utf-8')
+    {_to_parquet("frame", "index")}"""
+    return Case("mdf", {"source": path}, {"asammdf": script})
 
 
 @workload("mdf")
 def mdf(folder, scale):
-    def make(path):
-        from asammdf import Signal
+    yield _mdf_case(folder, lambda: {"rig": _signals(int(4_000_000 * scale))})
 
-        times = np.arange(int(4_000_000 * scale)) / 1000
-        write.write_mdf(
-            path, {"rig": [Signal(values, times, name=name) for name, values in _signals(len(times)).items()]}
-        )
 
-    path = made(folder / "rig.mf4", make)
-    frame = f"MDF({str(path)!r}).get_group(0, time_as_date=True)"
-    yield Case("mdf", {"source": path}, {"asammdf": f"from asammdf import MDF\n{_to_parquet(frame)}"})
+@workload("mdf-compressed")
+def mdf_compressed(folder, scale):
+    yield _mdf_case(folder, lambda: {"rig": _signals(int(2_000_000 * scale))}, compression=2)
+
+
+@workload("mdf-wide")
+def mdf_wide(folder, scale):
+    yield _mdf_case(folder, lambda: {"rig": _signals(int(60_000 * scale), channels=WIDE)})
+
+
+@workload("mdf-groups")
+def mdf_groups(folder, scale):
+    yield _mdf_case(folder, lambda: {f"task{seed}": _signals(1000, seed) for seed in range(int(GROUPS * scale))})
+
+
+@workload("mdf-text")
+def mdf_text(folder, scale):
+    rows = int(2_000_000 * scale)
+    yield _mdf_case(folder, lambda: {"rig": {"note": _notes(rows).astype("S"), **_signals(rows, channels=2)}})
 
 
 def _arrays_case(source, path, peer, load):
+    """`load` makes `groups`, which gives the columns of each table."""
     script = f"""import pandas as pd
 {load}
-frame = pd.DataFrame(columns, copy=False)
-frame['time'] = pd.to_datetime({T0} + (frame['time'] * 1e9).round().astype('int64'), utc=True)
-{_to_parquet("frame")}"""
+for number, columns in enumerate(groups):
+    frame = pd.DataFrame(columns, copy=False)
+    frame['time'] = pd.to_datetime({T0} + (frame['time'] * 1e9).round().astype('int64'), utc=True)
+    {_to_parquet("frame", "number")}"""
     return Case(source, {"source": path, "time_origin": write.ORIGIN}, {peer: script})
 
 
-def _timed(scale):
-    rows = int(4_000_000 * scale)
-    return {"time": np.arange(rows) / 1000, **_signals(rows)}
+def _timed(rows, seed=1, channels=CHANNELS):
+    return {"time": np.arange(int(rows)) / 1000, **_signals(int(rows), seed, channels)}
 
 
-def _hdf5_case(folder, scale, **options):
-    path = made(folder / "rig.h5", lambda path: write.write_hdf5(path, _timed(scale), **options))
-    load = f"import h5py\ncolumns = {{name: data[:] for name, data in h5py.File({str(path)!r}).items()}}"
+def _hdf5_case(folder, groups, **options):
+    def make(path):
+        datasets = (_within(f"run{number}", group).items() for number, group in enumerate(groups()))
+        write.write_hdf5(path, dict(itertools.chain(*datasets)), **options)
+
+    path = made(folder / "rig.h5", make)
+    load = f"""import h5py
+groups = (
+    {{name: (data.asstr() if data.dtype == object else data)[:] for name, data in group.items()}}
+    for group in h5py.File({str(path)!r}).values()
+)"""
     return _arrays_case("hdf5", path, "h5py", load)
 
 
 @workload("hdf5")
 def hdf5(folder, scale):
-    yield _hdf5_case(folder, scale)
+    yield _hdf5_case(folder, lambda: [_timed(4_000_000 * scale)])
 
 
 @workload("hdf5-gzip")
 def hdf5_gzip(folder, scale):
-    yield _hdf5_case(folder, scale, compression="gzip", compression_opts=1, chunks=(16_384,))
+    options = {"compression": "gzip", "compression_opts": 1, "chunks": (16_384,)}
+    yield _hdf5_case(folder, lambda: [_timed(4_000_000 * scale)], **options)
+
+
+@workload("hdf5-wide")
+def hdf5_wide(folder, scale):
+    yield _hdf5_case(folder, lambda: [_timed(60_000 * scale, channels=WIDE)])
+
+
+@workload("hdf5-groups")
+def hdf5_groups(folder, scale):
+    yield _hdf5_case(folder, lambda: [_timed(1000, seed) for seed in range(int(GROUPS * scale))])
+
+
+@workload("hdf5-text")
+def hdf5_text(folder, scale):
+    rows = int(3_000_000 * scale)
+    yield _hdf5_case(folder, lambda: [{**_timed(rows, channels=2), "note": _notes(rows).astype(object)}])
+
+
+def _mat_case(folder, variables, columns):
+    """`columns` is the peer's way from SciPy's `variables` to the table's."""
+    from scipy.io import savemat
+
+    path = made(folder / "rig.mat", lambda path: savemat(path, variables(), do_compression=True))
+    load = f"from scipy.io import loadmat\nvariables = loadmat({str(path)!r}, squeeze_me=True)\ngroups = [{columns}]"
+    return _arrays_case("mat", path, "SciPy", load)
 
 
 @workload("mat")
 def mat(folder, scale):
-    from scipy.io import savemat
+    columns = "{name: data for name, data in variables.items() if not name.startswith('__')}"
+    yield _mat_case(folder, lambda: _timed(4_000_000 * scale), columns)
 
-    path = made(folder / "rig.mat", lambda path: savemat(path, _timed(scale), do_compression=True))
-    load = (
-        f"from scipy.io import loadmat\nvariables = loadmat({str(path)!r}, squeeze_me=True)\n"
-        "columns = {name: data for name, data in variables.items() if not name.startswith('__')}"
-    )
-    yield _arrays_case("mat", path, "SciPy", load)
+
+@workload("mat-struct-array")
+def mat_struct_array(folder, scale):
+    def variables():
+        rows = int(200_000 * scale)
+        fields = {**_timed(rows, channels=3), "note": _notes(rows)}
+        return {"events": np.rec.fromarrays([values.astype(object) for values in fields.values()], names=list(fields))}
+
+    yield _mat_case(folder, variables, "pd.DataFrame(variables['events']).infer_objects()")
 
 
 @workload("ulog")

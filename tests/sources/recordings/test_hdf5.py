@@ -2,7 +2,7 @@ import h5py
 import numpy as np
 import pytest
 
-from extractors.clients.recordings.hdf5_slices import Slices
+from extractors.clients.recordings.hdf5.slices import Slices
 from extractors.errors import AmbiguousInput, LimitExceeded, MalformedInput
 from tests.support.files import SECOND, T0
 from tests.support.recordings import MILLISECOND, ORIGIN, cut, every, extract, tables, write_hdf5

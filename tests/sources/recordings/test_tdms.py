@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 from nptdms import TdmsFile
 
-from extractors.clients.recordings import tdms, tdms_segments
+from extractors.clients.recordings import tdms
+from extractors.clients.recordings.tdms import segments as tdms_segments
 from extractors.errors import AmbiguousInput, InvalidConfig, MalformedInput
 from tests.support.files import SECOND, T0, at
 from tests.support.recordings import MILLISECOND, ORIGIN, cut, every, extract, tables, waveform, write_tdms, written

@@ -13,10 +13,10 @@ import numpy as np
 from isal import isal_zlib
 
 from extractors import limits
-from extractors.clients.recordings import mat_layout
 from extractors.clients.recordings.channels import Scope, time_rank
 from extractors.clients.recordings.datasets import Dataset, Reader, dataset_tables
-from extractors.clients.recordings.mat_objects import Column, Objects, is_reference
+from extractors.clients.recordings.mat import layout
+from extractors.clients.recordings.mat.objects import Column, Objects, is_reference
 from extractors.clients.recordings.recording import Recording
 from extractors.clients.recordings.values import Values
 from extractors.errors import LimitExceeded, MalformedInput
@@ -38,9 +38,9 @@ def read(recording: Recording) -> Iterator[Table]:
     header = recording.stream.peek(_HEADER_BYTES)
     with recording.stream.seekable() as file:
         if header[124:] in (b"\0\2IM", b"\2\0MI"):
-            from extractors.clients.recordings import mat73
+            from extractors.clients.recordings.mat import version73
 
-            yield from mat73.read(recording, file)
+            yield from version73.read(recording, file)
             return
         is_version_4 = 0 in header[:4]
         if not is_version_4 and header[126:] not in (b"IM", b"MI"):
@@ -188,7 +188,7 @@ def _is_needed(recording: Recording, start: bytes) -> bool:
     if not is_vector or time_rank(recording, (name,)) is not None:
         return True
     (flags,) = struct.unpack(f"{_order(start)}I", start[_FLAGS])
-    return any(map(recording.wants, [f"{name}.real", f"{name}.imag"] if flags & mat_layout.COMPLEX else [name]))
+    return any(map(recording.wants, [f"{name}.real", f"{name}.imag"] if flags & layout.COMPLEX else [name]))
 
 
 def _unpacked(header: bytes, element: _Element) -> bytes:
@@ -198,7 +198,7 @@ def _unpacked(header: bytes, element: _Element) -> bytes:
         data = inflater.decompress(data, element.size + 8)
         if not inflater.eof:
             raise ValueError("a compressed variable does not end where it should")
-    mat_layout.check(memoryview(data), _order(header))
+    layout.check(memoryview(data), _order(header))
     return header + data[: element.size]
 
 

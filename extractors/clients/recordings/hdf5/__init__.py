@@ -16,8 +16,8 @@ import pyarrow as pa
 from extractors import limits
 from extractors.clients.recordings.channels import Scope
 from extractors.clients.recordings.datasets import Dataset, dataset_tables
-from extractors.clients.recordings.hdf5_file import Guarded
-from extractors.clients.recordings.hdf5_slices import Slices
+from extractors.clients.recordings.hdf5.guard import Guarded
+from extractors.clients.recordings.hdf5.slices import Slices
 from extractors.clients.recordings.recording import Recording
 from extractors.clients.recordings.values import Values, to_arrow
 from extractors.errors import LimitExceeded, shown

@@ -14,7 +14,7 @@ from pyulog import ULog
 from extractors import limits
 from extractors.clients.recordings.recording import TIME, Plan, Recording, Work, instants, is_dated, rows_per_batch
 from extractors.clients.recordings.shelves import Shelves, rows_by_key
-from extractors.clients.recordings.ulog_messages import HEADER, Messages, blocks
+from extractors.clients.recordings.ulog.messages import HEADER, Messages, blocks
 from extractors.clients.recordings.values import Values, to_arrow
 from extractors.errors import LimitExceeded, MalformedInput, shown
 from extractors.table import arrays

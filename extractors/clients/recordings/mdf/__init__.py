@@ -11,8 +11,8 @@ import numpy as np
 
 from extractors.clients.recordings.can.frames import EXTENDED, FD, ID_MASK, LENGTH_OF_CODE, SENT, Frames, Log, flags_of
 from extractors.clients.recordings.can.tables import frame_plans
-from extractors.clients.recordings.mdf_conversions import Decode, Unsupported, decoders
-from extractors.clients.recordings.mdf_file import fragments, opened, record_size, start_time
+from extractors.clients.recordings.mdf.conversions import Decode, Unsupported, decoders
+from extractors.clients.recordings.mdf.file import fragments, opened, record_size, start_time
 from extractors.clients.recordings.recording import TIME, Plan, Recording, Work, instants, is_dated, rows_per_batch
 from extractors.clients.recordings.values import Values
 from extractors.errors import AmbiguousInput

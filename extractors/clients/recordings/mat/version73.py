@@ -13,7 +13,7 @@ from extractors.clients.recordings import hdf5
 from extractors.clients.recordings.channels import Scope
 from extractors.clients.recordings.datasets import Dataset, Reader, dataset_tables
 from extractors.clients.recordings.mat import OBJECT, Variables
-from extractors.clients.recordings.mat_objects import Objects
+from extractors.clients.recordings.mat.objects import Objects
 from extractors.clients.recordings.recording import Recording
 from extractors.clients.recordings.values import Values
 from extractors.errors import LimitExceeded

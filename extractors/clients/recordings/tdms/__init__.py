@@ -27,7 +27,7 @@ from extractors.clients.recordings.channels import (
 )
 from extractors.clients.recordings.dates import Dates
 from extractors.clients.recordings.recording import Recording, instants, is_dated
-from extractors.clients.recordings.tdms_segments import Mapped, Stored, read_objects
+from extractors.clients.recordings.tdms.segments import Mapped, Stored, read_objects
 from extractors.clients.recordings.values import Values, decoded, to_arrow
 from extractors.table.arrays import Ints
 from extractors.table.batch import Table
