@@ -31,6 +31,8 @@ class Heading:
     """How many cells a data row usually has."""
     filled: frozenset[int] = frozenset()
     """The columns in which the first rows have values. Even with no name, they keep their place in every batch."""
+    zone: str | None = None
+    """A line above the table that names the time zone."""
 
     def batch(self, columns: Sequence[Column], rows: int) -> tuple[Batch, Mask | None]:
         """The rows of data among these cells, and which those are if not all."""

@@ -18,6 +18,7 @@ from extractors.table.numbers import MISSING_WORDS
 from extractors.table.options import TableOptions
 from extractors.table.text import as_text
 from extractors.table.time_names import is_time_name
+from extractors.table.time_parts import Spread
 from extractors.table.units import split_unit
 
 SAMPLED_VALUES = 50
@@ -41,6 +42,7 @@ class TimeReading:
     decimal_mark: str | None = None
     """Where the table shows it, so that the other mark groups digits."""
     yearless: bool = False
+    spread: Spread = Spread()  # noqa: RUF009
 
     def __str__(self) -> str:
         if not self.columns:

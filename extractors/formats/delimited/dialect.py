@@ -74,6 +74,10 @@ class Layout:
     is_table: bool
     """Convincing even in a file that may be plain text."""
 
+    def skipped_as(self, record: bytes) -> str | None:
+        """What to count a line as that does not fit the table, if it is no record."""
+        return "repeated header lines skipped" if alike_digits(record) in self.preamble else None
+
     def __str__(self) -> str:
         delimiters = {" ": "aligned columns", "\t": "tab-separated", _NO_DELIMITER: "one column"}
         header = (
