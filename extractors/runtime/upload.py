@@ -1,15 +1,13 @@
 """`UPLOAD`: a destination that returns only when the platform has ingested every file."""
 
-import io
 import re
 import time
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 from functools import partial
-from pathlib import Path
-from typing import BinaryIO, Final, TypeVar, cast
+from typing import TypeVar
 
-from nominal.core import Dataset, DatasetFile, FileType, NominalClient
+from nominal.core import Dataset, DatasetFile, NominalClient
 from nominal.core.dataset_file import IngestStatus, IngestWaitType, wait_for_files_to_ingest
 
 from extractors.errors import InvalidConfig, OutputFailed, listed, shown
@@ -17,14 +15,9 @@ from extractors.runtime.outputs import Output
 from extractors.runtime.platform import DEFAULT_PROFILE, calling_platform, client_of_profile
 from extractors.runtime.run import Run
 from extractors.runtime.settings import Settings
-from extractors.table.layout import TIMESTAMP
 
 LONGEST_INGEST = timedelta(hours=1)
-PART_BYTES = 8 << 20
 RETRY_PAUSES = (1.0, 2.0, 4.0, 8.0, 15.0, 30.0)
-_MOST_PARTS = 10_000  # of a multipart upload
-_UNSAFE_IN_A_NAME = re.compile(r"[%{}']")  # the SDK refuses these, and outputs' names hold none of the others
-_TIMESTAMP_TYPE: Final = "epoch_nanoseconds"
 
 T = TypeVar("T")
 
@@ -35,11 +28,12 @@ class Upload:
         if run.hosted:
             # Which also keeps a job from using the container's credentials, or sending requests where it likes.
             raise InvalidConfig("The platform itself ingests the output of a hosted run, so it does not take UPLOAD.")
-        self._run, self._dataset = run, _find_dataset(_client(settings), str(settings.upload))
+        self._run, self._client = run, _client(settings)
+        self._dataset = _find_dataset(self._client, str(settings.upload))
         self._units_set: dict[str, str] = {}
 
     def __call__(self, outputs: Sequence[Output]) -> None:
-        files = [self._retrying(f"upload {output.path.name}", partial(self._send, output)) for output in outputs]
+        files = [self._send(output) for output in outputs]
         action, deadline = f"ingest into {self._dataset.rid}", time.monotonic() + LONGEST_INGEST.total_seconds()
         ended = self._retrying(action, partial(_wait_for, files, deadline))
         with calling_platform(action):
@@ -60,15 +54,11 @@ class Upload:
                 self._run.counts["upload retries"] += 1
 
     def _send(self, output: Output) -> DatasetFile:
-        name = _UNSAFE_IN_A_NAME.sub("_", output.path.name)
-        with _InParts(output.path) as parts:
-            file = cast(BinaryIO, parts)
-            if output.is_log:
-                return self._dataset.add_journal_json_from_io(
-                    file, file_name=name, timestamp_column=TIMESTAMP, timestamp_type=_TIMESTAMP_TYPE
-                )
-            file_type = FileType.from_tabular(name)
-            return self._dataset.add_from_io(file, TIMESTAMP, _TIMESTAMP_TYPE, file_type, name, output.tags)
+        from extractors.runtime.ingest import ingest, store  # most runs need not pay for this part of the SDK
+
+        action = f"upload {output.path.name}"
+        address = self._retrying(action, partial(store, self._client, output.path))
+        return self._retrying(action, partial(ingest, self._dataset, address, output))
 
     def _set_units(self, units: dict[str, str]) -> None:
         """A channel exists only once it has had a value, so one that is missing is tried again with the next part."""
@@ -86,17 +76,6 @@ class Upload:
                 self._units_set[name] = unit
             else:
                 self._run.note(f"The dataset has no channel {shown(name)} yet, so its unit {shown(unit)} is not set.")
-
-
-class _InParts(io.FileIO):
-    """The SDK holds up to 24 parts, each being one read of 64 MB. Shorter reads keep memory low."""
-
-    def __init__(self, path: Path) -> None:
-        super().__init__(path)
-        self._part_bytes = max(PART_BYTES, path.stat().st_size // _MOST_PARTS + 1)
-
-    def read(self, size: int | None = -1, /) -> bytes:
-        return super().read(min(size, self._part_bytes) if size else size)
 
 
 def _client(settings: Settings) -> NominalClient:

@@ -2,7 +2,9 @@
 import json
 import os
 import random
+import re
 import signal
+import threading
 import traceback
 from contextlib import nullcontext
 
@@ -10,7 +12,7 @@ import pyarrow as pa
 import pytest
 
 from extractors.errors import AccessDenied, InvalidConfig, OutputFailed
-from extractors.runtime import upload
+from extractors.runtime import ingest, upload
 from extractors.runtime.settings import StopSettings
 from extractors.runtime.source import Checkpoint
 from extractors.table.batch import Table
@@ -95,13 +97,33 @@ def test_a_passing_fault_is_ridden_out(tenant, tmp_path, monkeypatch, faults):
     assert (events, list(faults.values())) == (["acknowledged"], [[]])
 
 
-def test_a_lasting_fault_acknowledges_nothing_and_shows_no_signed_address(tenant, tmp_path, monkeypatch):
+def test_a_lasting_fault_acknowledges_nothing_and_shows_no_signed_address(tenant, tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(upload, "RETRY_PAUSES", (0,))
     events, tenant.faults = [], {"/parts/": [500] * 6}
     with pytest.raises(OutputFailed, match=r"storage failed \(status 500\)") as raised:
         run_reader(queue(events), tmp_path, consumes=True, **tenant.settings)
     assert (events, tenant.files, tenant.uploads) == (["released"], [], {})
-    assert "signature=" not in "".join(traceback.format_exception(raised.value))
+    assert "signature=" not in "".join(traceback.format_exception(raised.value)) + caplog.text
+
+
+def test_a_part_that_stalls_is_given_up_and_nothing_is_acknowledged(tenant, tmp_path, monkeypatch):
+    monkeypatch.setattr(ingest, "STALL_SECONDS", 0.2)
+    monkeypatch.setattr(upload, "RETRY_PAUSES", (0,))
+    events, tenant.stalled_parts = [], 100
+    with pytest.raises(OutputFailed, match=r"storage failed \(\w+Timeout\)"):
+        run_reader(queue(events), tmp_path, consumes=True, **tenant.settings)
+    assert (events, tenant.files, tenant.uploads) == (["released"], [], {})
+
+
+@pytest.mark.parametrize("output_format", ["parquet", "csv"])
+def test_ingests_are_asked_for_as_the_sdk_asks_for_them(tenant, tmp_path, output_format):
+    settings = {"tag_columns": "unit=pump", "on_bad_record": "reject", "output_format": output_format}
+    table, rejects = run_chunks([[*ROWS, {"time": "never"}]], tmp_path, **settings, **tenant.settings).files
+    dataset = tenant.client().get_dataset(DATASET)
+    dataset.add_tabular_data(table, "timestamp", "epoch_nanoseconds", tag_columns={"unit": "pump"})
+    dataset.add_journal_json(rejects, timestamp_column="timestamp", timestamp_type="epoch_nanoseconds")
+    requests = [re.sub(r"s3://\w+", "", request) for request in tenant.ingest_requests]
+    assert requests[:2] == requests[2:]
 
 
 def test_a_refusal_is_not_tried_again(tenant, tmp_path):
@@ -119,9 +141,10 @@ def test_one_stop_signal_lets_an_ingest_finish_and_a_second_gives_the_rows_back(
     tenant, tmp_path, monkeypatch, signals, outcome
 ):
     monkeypatch.setattr(memory_source, "MemorySettings", EndlessSettings)
-    events, unsent = [], [signal.SIGTERM] * signals
+    # Sent to the process, a signal may wait on an idle thread, and merge with the next. So each poll sends another.
+    events, unsent = [], [signal.SIGTERM] * (1 if signals == 1 else 100)
     tenant.statuses_of = lambda _: ["queued"] * 3 + ["success" if signals == 1 else "queued"]
-    tenant.on_poll = lambda: unsent and os.kill(os.getpid(), unsent.pop())
+    tenant.on_poll = lambda: unsent and signal.pthread_kill(threading.main_thread().ident, unsent.pop())
     with pytest.raises(SystemExit) if signals == 2 else nullcontext():
         run_reader(queue(events), tmp_path, consumes=True, **tenant.settings)
     assert events == [outcome]
@@ -141,7 +164,7 @@ def test_a_unit_is_set_once_its_channel_has_had_a_value(tenant, tmp_path, caplog
 
 
 def test_a_large_file_goes_in_small_parts(tenant, tmp_path, monkeypatch):
-    monkeypatch.setattr(upload, "PART_BYTES", 10_000)
+    monkeypatch.setattr(ingest, "PART_BYTES", 10_000)
     numbers = random.Random(1)
     rows = "".join(f"{1715673600 + second},{numbers.random()}\n" for second in range(5000))
     result = extract(tmp_path, "run.csv", f"time,flow\n{rows}", **tenant.settings)

@@ -47,6 +47,10 @@ class RestHandler(BaseHTTPRequestHandler):
             self.body = zstandard.decompress(self.body)
         if self.command != "PUT" and self.headers["Authorization"] != f"Bearer {TOKEN}":  # a part's address is signed
             return self._reply(401, {"errorCode": "UNAUTHORIZED"})
+        if self.command == "PUT" and self.tenant.stalled_parts:
+            self.tenant.stalled_parts -= 1
+            self.close_connection = True
+            return self.rfile.read()  # no reply, until the client gives up
         for word, statuses in self.tenant.faults.items():
             if statuses and word in address.path:
                 return self._reply(statuses.pop(0), {"errorCode": "INTERNAL"})
@@ -65,6 +69,7 @@ class RestHandler(BaseHTTPRequestHandler):
         self.send_response(status)
         self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(data)))
+        self.send_header("ETag", '"dummy"')
         self.end_headers()
         self.wfile.write(data)
 
@@ -111,6 +116,7 @@ class RestHandler(BaseHTTPRequestHandler):
     @_route("POST", "/ingest/v1/ingest")
     def ingest(self):
         options = self._request(ingest_api.IngestRequest).options
+        self.tenant.ingest_requests.append(self.body.decode())
         chosen, file_id, job = (
             options.containerized or options.journal_json or options.parquet or options.csv,
             None,

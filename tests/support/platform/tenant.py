@@ -51,6 +51,8 @@ class Tenant:
     """How each job's container ended."""
     statuses_of: object = lambda name: ["queued", "ingesting", "success"]
     on_poll: object = lambda: None
+    stalled_parts: int = 0
+    ingest_requests: list = field(default_factory=list)
     faults: dict = field(default_factory=dict)
     """For a word in a request's path, the HTTP statuses to answer before it succeeds."""
 

@@ -1,0 +1,73 @@
+"""Sending one file to a dataset.
+
+`Dataset.add_from_io` waits for ever on a connection that stalls, and holds 1.5 GB of parts. The SDK's uploader does
+neither, but has no public way to ingest what it stored, so this module alone touches the dataset's private names.
+"""
+
+import logging
+import re
+from pathlib import Path
+from typing import Any
+
+from nominal.core import Dataset, DatasetFile, FileType, FileTypes, NominalClient
+from nominal.experimental.ingest import MultipartUploader
+from nominal_api import api, ingest_api
+
+from extractors.runtime.outputs import Output
+from extractors.table.layout import TIMESTAMP
+
+PART_BYTES = 8 << 20
+STALL_SECONDS = 30.0
+_MOST_PARTS = 10_000
+_PARTS_AT_ONCE = 8
+_UNSAFE_IN_A_NAME = re.compile(r"[%{}']")  # the SDK refuses these, and outputs' names hold none of the others
+
+# These quote signed addresses when a part fails. The run's own error gives the reason.
+for _name in (MultipartUploader.__module__, "nominal.core._utils.multipart"):
+    logging.getLogger(_name).setLevel(logging.CRITICAL + 1)
+
+
+def store(client: NominalClient, path: Path) -> str:
+    """Returns the file's address in the platform's storage."""
+    with MultipartUploader.create(
+        client,
+        max_storage_workers=_PARTS_AT_ONCE,
+        small_file_route_max_bytes=None,
+        timeout=STALL_SECONDS,
+        file_retry_timeout=None,
+    ) as uploader:
+        return uploader.enqueue_file(
+            path,
+            file_type=FileTypes.JOURNAL_JSONL if path.suffix == ".jsonl" else FileType.from_tabular(path),
+            name=_UNSAFE_IN_A_NAME.sub("_", path.name),
+            part_size=max(PART_BYTES, path.stat().st_size // _MOST_PARTS + 1),
+        ).result()
+
+
+def ingest(dataset: Dataset, address: str, output: Output) -> DatasetFile:
+    """Starts the ingest of a stored output."""
+    source = ingest_api.IngestSource(s3=ingest_api.S3IngestSource(address))
+    target = ingest_api.DatasetIngestTarget(existing=ingest_api.ExistingDatasetIngestDestination(dataset.rid))
+    unit = ingest_api.EpochTimestamp(api.TimeUnit.NANOSECONDS)
+    if output.is_log:
+        time = ingest_api.JournalTimestampMetadata(epoch_of_time_unit=unit, field_name=TIMESTAMP)
+        journal = ingest_api.JournalJsonOpts(source=source, target=target, timestamp_metadata=time)
+        options = ingest_api.IngestOptions(journal_json=journal)
+    else:
+        kind = ingest_api.TimestampType(absolute=ingest_api.AbsoluteTimestamp(epoch_of_time_unit=unit))
+        table: dict[str, Any] = {
+            "source": source,
+            "target": target,
+            "timestamp_metadata": ingest_api.TimestampMetadata(series_name=TIMESTAMP, timestamp_type=kind),
+            "tag_columns": dict(output.tags) or None,
+            "exclude_columns": [],
+            "channel_name_overrides": {},
+        }
+        options = (
+            ingest_api.IngestOptions(csv=ingest_api.CsvOpts(**table))
+            if output.path.suffix == ".csv"
+            else ingest_api.IngestOptions(parquet=ingest_api.ParquetOpts(**table, is_archive=False))
+        )
+    clients = dataset._clients
+    response = clients.ingest.ingest(clients.auth_header, ingest_api.IngestRequest(options=options))
+    return dataset._handle_ingest_response(response)
