@@ -1,6 +1,7 @@
 """Files on a web server to one timestamped Parquet file."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from contextlib import closing
 from typing import ClassVar
 
 from nominal.core.container_image import FileOutputFormat
@@ -9,7 +10,7 @@ from nominal.experimental.extractor import SingleFileExtractorContext, parameter
 from extractors.clients.api.endpoint import Endpoint
 from extractors.clients.api.rows import with_placeholders
 from extractors.clients.api.settings import TOKEN_DESCRIPTION, ServerSettings
-from extractors.clients.http import Client, download
+from extractors.clients.http import Client, Download, configured_auth, download
 from extractors.errors import listed
 from extractors.formats.files import read_file
 from extractors.formats.options import FormatOptions
@@ -31,14 +32,21 @@ def _endpoints(settings: RemoteFileSettings, run: Run) -> list[Endpoint]:
     return [Endpoint(url, settings.params) for url in settings.addresses[run.shard.index :: run.shard.count]]
 
 
-def _chunks(settings: RemoteFileSettings, run: Run) -> Iterator[Chunk]:
-    held_bytes = int(min(settings.memory_spooling_size_in_mb, 64) * 1_000_000)
+def _downloads(settings: RemoteFileSettings, run: Run, held_bytes: int) -> Generator[tuple[Endpoint, Download]]:
+    auth = configured_auth(settings, run)
     for endpoint in _endpoints(settings, run):
         request = endpoint.request({})
         with (
-            Client(settings, run, request.url) as client,
+            Client(settings, run, request.url, auth) as client,
             download(client, request, run.progress.update, held_bytes) as got,
         ):
+            yield endpoint, got
+
+
+def _chunks(settings: RemoteFileSettings, run: Run) -> Iterator[Chunk]:
+    held_bytes = int(min(settings.memory_spooling_size_in_mb, 64) * 1_000_000)
+    with closing(_downloads(settings, run, held_bytes)) as downloads:
+        for endpoint, got in downloads:
             yield from with_placeholders(read_file(got.stream, got.options(settings)), endpoint, (), run)
 
 
@@ -49,8 +57,8 @@ def read(settings: RemoteFileSettings, run: Run) -> Iterator[Table]:
 
 def check(settings: RemoteFileSettings, run: Run) -> str:
     names = []
-    for request in (endpoint.request({}) for endpoint in _endpoints(settings, run)):
-        with Client(settings, run, request.url) as client, download(client, request, head_bytes=512) as got:
+    with closing(_downloads(settings, run, 512)) as downloads:
+        for _, got in downloads:
             got.options(settings)
             names.append(got.stream.name)
     return f"the server offers {listed(names) or 'nothing in this share'}."

@@ -44,7 +44,12 @@ class Provider:
 
     @property
     def job(self):
-        return {"base_url": self.server.url, "retry": FAST_RETRY, self.credential: TOKEN, **self.settings}
+        return {
+            "base_url": self.server.url,
+            "retry": FAST_RETRY | {"max_delay": 0.01},
+            self.credential: TOKEN,
+            **self.settings,
+        }
 
     def run(self, **changes):
         return run(self.convert, self.folder / f"out-{next(self._runs)}", **self.job | changes)

@@ -1,6 +1,7 @@
 """Telling a record from the envelope around records, and an envelope from a failure that came with status 200."""
 
 import re
+from collections.abc import Collection
 
 from extractors.clients.api.document import Node, Steps
 from extractors.clients.api.signs import ABOUT_PAGING, as_count, folded, kind_of
@@ -9,6 +10,19 @@ from extractors.table.time_names import is_time_name
 _HOLDS_RECORDS = re.compile(r"data|items|results?|records|rows|entries|values?|content|elements|hits|readings")
 _COMPLAINT = re.compile(r"errors?|error(messages?|description)")
 _ABOUT_THE_ANSWER = re.compile(r"ok|success|(request|trace)id|apiversion|took|limit|(per)?page(size)?|prev(ious)?")
+_REMARK = re.compile(
+    r"(status|response|result|error|user)?(messages?|msg)|details?|reason|notes?|notice|warnings?|info(rmation)?"
+    r"|fault(string)?|errors?"
+)
+_BESIDE_A_REMARK = re.compile(
+    r"(status|response|result|error|fault)?(code)?|type|title|instance|description|(documentation|docs?|help)(url)?"
+    r"|moreinfo|retryafter|ok|success|(request|trace|correlation)id|apiversion"
+)
+_TROUBLE = re.compile(
+    r"(?i)(rate|usage|request).?limit|limit (is |was )?(exceeded|reached)|quota|throttl|too many|try (again|later)"
+    r"|unauthori|forbidden|denied|expired|unavailable|timed.?out|maintenance|(server|internal) error"
+    r"|(invalid|missing) (api.?|access.?)?(key|token|credentials)"
+)
 _GOOD, _BAD = ("ok", "success", "200", "0", ""), ("error", "fail", "failed")
 _SIGNS_OF_A_PART = ("timed_out", "incomplete_results", "_shards.failed")
 
@@ -32,6 +46,24 @@ def complaints(document: Node, path: Steps) -> int:
         + any(said[key].scalar is False for key in ("ok", "success") if key in said)
         + any(str(status).lower() in _BAD or as_count(status) in (429, *range(500, 600)) for status in statuses)
     )
+
+
+def is_notice(names: Collection[str]) -> bool:
+    """Whether the filled fields of a would-be record, by their dotted names, only say something about the request."""
+    last = [folded(name.rpartition(".")[2]) for name in names]
+    remarks = [name for name in last if _REMARK.fullmatch(name)]
+    return bool(remarks) and all(name in remarks or (name and _BESIDE_A_REMARK.fullmatch(name)) for name in last)
+
+
+def remarks(document: Node) -> set[str]:
+    """What the answer says in words, unless that is only that all is well."""
+    said = (member.scalar for key, member in document.members.items() if _REMARK.fullmatch(folded(key)))
+    return {text for text in said if isinstance(text, str) and text.lower() not in _GOOD}
+
+
+def speaks_of_trouble(document: Node) -> bool:
+    """Beside no records, "nothing found" is an answer, and "rate limit reached" is not."""
+    return any(map(_TROUBLE.search, remarks(document)))
 
 
 def sign_of_a_part(document: Node) -> str | None:

@@ -10,7 +10,15 @@ from typing import Any
 from extractors import limits
 from extractors.clients.api.document import LINK_LISTS, Node, Steps, steps_of
 from extractors.clients.api.endpoint import HEADER
-from extractors.clients.api.envelope import complaints, holds_records, own_values, sign_of_a_part
+from extractors.clients.api.envelope import (
+    complaints,
+    holds_records,
+    is_notice,
+    own_values,
+    remarks,
+    sign_of_a_part,
+    speaks_of_trouble,
+)
 from extractors.clients.api.signs import Sign, find_signs
 from extractors.clients.http.download import file_name, stated_options
 from extractors.clients.http.faults import answer
@@ -98,6 +106,7 @@ class PageReader:
         self._is_graphql = is_graphql
         self._path = None if options.records_path is None else steps_of(options.records_path)
         self._first_keys: set[str] | None = None
+        self._first_remarks: set[str] = set()
 
     def document(self, response: Response) -> tuple[Node | None, bool]:
         """The answer if it is one JSON document, and whether the records may be taken from it as they stand."""
@@ -131,6 +140,8 @@ class PageReader:
             self._parsed(page, None)
             if (found := document.at(page.path)) and len(found.items) != page.count:
                 page.path = ()  # the document is itself the record, so its fields say nothing of pages
+            if not page.count:
+                self._require_no_complaint(page, document)
             return page
         page.path, node = self._within(document, path)
         if node is None or node.is_empty:
@@ -144,7 +155,7 @@ class PageReader:
         else:
             page.records, page.count, page.last = bytes(node.raw), 1, node
         if page.count and self._first_keys is None:
-            self._path, self._first_keys = path, set(document.members)
+            self._path, self._first_keys, self._first_remarks = path, set(document.members), remarks(document)
         return page
 
     def _within(self, document: Node, path: Steps) -> tuple[Steps, Node | None]:
@@ -166,7 +177,7 @@ class PageReader:
         is_timed = any(map(is_time_name, document.members))
         is_one_record = is_timed and not filled
         if not filled and (not is_timed or complaints(document, ()) > 1):  # a reading may hold one such word
-            self._require_no_complaint(page, document)
+            self._require_no_complaint(page, document, may_be_a_record=True)
         if not is_paged and (is_timed or not lists) and len(filled) < 2:
             for path in filled or lists or [(key,) for key in document.members if holds_records((key,))]:
                 if self._is_envelope(page, document, path, is_listed=path in lists):
@@ -223,14 +234,18 @@ class PageReader:
                 )
         keys = set(document.members)
         only_left_out = document.is_empty or (self._first_keys is not None and keys < self._first_keys)
-        if is_missing and not (only_left_out or self._allows_missing):
+        says_more = remarks(document) - self._first_remarks
+        if is_missing and (says_more or not only_left_out) and not self._allows_missing:
             error = page.missing(self._setting, ".".join(page.path))
             raise InvalidConfig(f"{error} If the server leaves out an empty list, set allow_missing_records.")
 
-    def _require_no_complaint(self, page: Page, document: Node) -> None:
-        if complaints(document, page.path):
-            advice = "" if page.path else f" If that is itself a record, set {self._setting} to '.'."
-            raise RequestRejected(f"{page.where} gave no records, and answered {answer(page.response)}.{advice}")
+    def _require_no_complaint(self, page: Page, document: Node, may_be_a_record: bool = False) -> None:
+        if complaints(document, page.path) or (not may_be_a_record and speaks_of_trouble(document)):
+            raise self._no_records(page, may_be_a_record)
+
+    def _no_records(self, page: Page, may_be_a_record: bool) -> RequestRejected:
+        advice = f" If that is itself a record, set {self._setting} to '.'." if may_be_a_record else ""
+        return RequestRejected(f"{page.where} gave no records, and answered {answer(page.response)}.{advice}")
 
     def _parsed(self, page: Page, records_path: str | None) -> Page:
         """Through the readers of files, at once, because the next request may depend on the number of rows."""
@@ -246,8 +261,21 @@ class PageReader:
             page.last = batch if batch.rows else page.last
             if (cells := cells + batch.rows * len(batch.columns)) <= _MOST_KEPT_CELLS:
                 kept.append(batch)
+        if page.count == 1 and records_path is None and _is_only_a_notice(page):
+            raise self._no_records(page, may_be_a_record=True)
         page.chunks = chunks if cells > _MOST_KEPT_CELLS else lambda: kept
         return page
+
+
+def _is_only_a_notice(page: Page) -> bool:
+    """A table or list of one row is not, whatever its columns."""
+    if page.document:
+        listed = page.document.at(page.path)
+        is_single = not (listed and listed.items)
+    else:
+        is_single = page.response.content.lstrip().startswith(b"<")
+    columns = page.last.columns if is_single and isinstance(page.last, Batch) else {}
+    return is_notice([name for name, column in columns.items() if as_text(column)[0].as_py() not in (None, "", "[]")])
 
 
 def _innermost(node: Node, path: Steps) -> Steps:

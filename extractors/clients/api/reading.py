@@ -18,7 +18,7 @@ from extractors.clients.api.signs import links
 from extractors.clients.api.tally import Tally
 from extractors.clients.api.walk import Walk
 from extractors.clients.api.window import take_share, window_values
-from extractors.clients.http import Client, Download, Response, download
+from extractors.clients.http import Auth, Client, Download, Response, configured_auth, download
 from extractors.errors import LimitExceeded, MalformedInput
 from extractors.formats.files import read_file
 from extractors.formats.options import FormatOptions
@@ -57,8 +57,9 @@ def read_tables(endpoints: Sequence[Endpoint], dialect: Dialect, settings: ApiSe
         endpoints = endpoints[run.shard.index :: run.shard.count]
     elif run.shard.count > 1 and not take_share(settings, run):
         return
+    auth = configured_auth(settings, run)
     for endpoint in endpoints:
-        reading = _Reading(endpoint, dialect, settings, run)
+        reading = _Reading(endpoint, dialect, settings, run, auth)
         ahead = 1 if reading.may_stop_early else _CHUNKS_AHEAD
         with closing(_fetched_ahead(reading.chunks(), reading.client, ahead)) as chunks:
             yield Table(endpoint.name(dialect.name), chunks, live=True, ordered_by_cursor=settings.sorted_by_cursor)
@@ -74,7 +75,7 @@ def _fetched_ahead(chunks: Generator[Chunk], client: Client, count: int) -> Gene
 
 
 class _Reading:
-    def __init__(self, endpoint: Endpoint, dialect: Dialect, settings: ApiSettings, run: Run) -> None:
+    def __init__(self, endpoint: Endpoint, dialect: Dialect, settings: ApiSettings, run: Run, auth: Auth) -> None:
         self._endpoint, self._dialect, self._settings, self._run = endpoint, dialect, settings, run
         paging = dialect.pagination or Pagination(type="link_header")
         fixed = window_values(settings, run)
@@ -88,7 +89,7 @@ class _Reading:
         )
         self.may_stop_early = bool(settings.max_records) or run.output_dir is None
         first = self._paginator.request(self._paginator.first)
-        self.client = Client(settings, run, first.url, inspect=dialect.inspect)
+        self.client = Client(settings, run, first.url, auth, dialect.inspect)
 
     def chunks(self) -> Generator[Chunk]:
         paging, first = self._dialect.pagination, self._paginator.first

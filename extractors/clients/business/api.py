@@ -44,6 +44,12 @@ def refuse(response: Response, said: str, settings: ApiSettings, advice: str, wa
     raise status_error(brief, advice)
 
 
+def quota_wait(response: Response, settings: ApiSettings) -> float:
+    """For a quota that is counted by the minute, which the usual few seconds of retries would not outlast."""
+    stated = retry_after(response.headers)
+    return min(settings.retry.max_delay, settings.retry.max_retry_after) if stated is None else stated
+
+
 class PageTokens:
     """Keeps a server that hands out the same page again from holding a run for ever."""
 

@@ -10,7 +10,7 @@ from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import SecretStr, field_validator, model_validator
 
-from extractors.clients.business.api import ApiSettings, BaseUrl, error_body, refuse
+from extractors.clients.business.api import ApiSettings, BaseUrl, error_body, quota_wait, refuse
 from extractors.clients.http import Auth, Bearer, Client, OAuth2, Response
 from extractors.errors import InvalidConfig
 from extractors.model import Shared
@@ -69,8 +69,9 @@ def google_client(settings: GoogleSettings, run: Run, url: str, scope: str) -> C
                 f"{' '.join(map(str, cause.get('errorCode', {}).values()))}: {cause.get('message')}" for cause in causes
             ]
             delay = re.search(r'"retryDelay": "([0-9]+(?:\.[0-9]+)?)s"', json.dumps(error, default=str))
+            wait = float(delay[1]) if delay else quota_wait(response, settings) if response.status == 429 else None
             general = f"{error.get('status')}: {error.get('message')}"
-            refuse(response, " ".join(said) or general, settings, _ADVICE, float(delay[1]) if delay else None)
+            refuse(response, " ".join(said) or general, settings, _ADVICE, wait)
 
     auth = _auth(settings, run, f"https://www.googleapis.com/auth/{scope}")
     return Client(settings, run, url, auth, inspect, _ADVICE)
@@ -84,18 +85,15 @@ def _auth(settings: GoogleSettings, run: Run, scope: str) -> Auth:
     if settings.service_account:
         key = parse_document(settings.service_account.get_secret_value(), "SERVICE_ACCOUNT", is_json=True)
         return _service_account(key, settings, scope)
-    url = settings.token_url or _TOKEN_URL
-    return OAuth2.of_client(url, settings.client_id, settings.client_secret, refresh_token=settings.refresh_token)
+    token = settings.refresh_token and settings.refresh_token.get_secret_value()  # Google never replaces it
+    url, client = settings.token_url or _TOKEN_URL, (settings.client_id, settings.client_secret)
+    return OAuth2.of_client(url, *client, grant_type="refresh_token", refresh_token=token)
 
 
 def _service_account(key: Any, settings: GoogleSettings, scope: str) -> Auth:
-    try:
-        from cryptography.hazmat.primitives import hashes, serialization
-        from cryptography.hazmat.primitives.asymmetric import padding, rsa
-    except ModuleNotFoundError:
-        raise InvalidConfig(
-            "SERVICE_ACCOUNT needs cryptography. Install extractors with this source's extra."
-        ) from None
+    from cryptography.hazmat.primitives import hashes, serialization  # slow to import
+    from cryptography.hazmat.primitives.asymmetric import padding, rsa
+
     try:
         add_secret(key["private_key"])
         signer = serialization.load_pem_private_key(key["private_key"].encode(), password=None)

@@ -1,6 +1,6 @@
 """The HTTP client of every source that speaks HTTP."""
 
-from extractors.clients.http.auth import ApiKey, Auth, Basic, Bearer, OAuth2
+from extractors.clients.http.auth import ApiKey, Auth, Basic, Bearer, OAuth2, configured_auth
 from extractors.clients.http.client import Client
 from extractors.clients.http.download import Download, download
 from extractors.clients.http.faults import TryAgain
@@ -21,6 +21,7 @@ __all__ = [
     "Response",
     "TransportSettings",
     "TryAgain",
+    "configured_auth",
     "download",
     "parse_url",
     "shown_url",

@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 import httpx
@@ -16,7 +16,10 @@ from extractors.clients.http.messages import Request, Response, parse_url, shown
 from extractors.clients.http.settings import HttpSettings
 from extractors.errors import AccessDenied, InvalidConfig, MalformedInput
 from extractors.runtime.redaction import add_secret
-from extractors.runtime.run import log
+from extractors.runtime.run import Run
+
+if TYPE_CHECKING:
+    from extractors.clients.http.refresh_token import RefreshToken
 
 Secret = str | SecretStr
 Exchange = Callable[[Request], Response]
@@ -81,12 +84,16 @@ class OAuth2(Auth):
     """A bearer token from a token endpoint, renewed shortly before it expires and whenever it is refused."""
 
     def __init__(
-        self, token_url: str, grant: Callable[[], Mapping[str, Any]], headers: Mapping[str, str] | None = None
+        self,
+        token_url: str,
+        grant: Callable[[], Mapping[str, Any]],
+        headers: Mapping[str, str] | None = None,
+        rotating: "RefreshToken | None" = None,
     ) -> None:
         """`grant` gives the form to post, afresh each time, so it may sign an assertion."""
         self._url, self._grant, self._headers = parse_url(token_url, "token_url"), grant, headers or {}
         self._lock = threading.Lock()
-        self._rotated: dict[str, str] = {}
+        self._rotating = rotating
         self._header, self._good_until = "", 0.0
 
     @classmethod
@@ -96,18 +103,16 @@ class OAuth2(Auth):
         client_id: str | None,
         client_secret: Secret | None,
         *,
-        refresh_token: Secret | None = None,
+        rotating: "RefreshToken | None" = None,
         basic: bool = False,
         **fields: str | None,
     ) -> "OAuth2":
-        """The refresh-token grant if there is such a token, else client credentials. `fields` are such as `scope`."""
+        """The client-credentials grant, unless `fields`, which are such as `scope`, name another."""
         secret = _revealed(client_secret) if client_secret else None
         form = {"grant_type": "client_credentials", **fields}
-        if refresh_token:
-            form |= {"grant_type": "refresh_token", "refresh_token": _revealed(refresh_token)}
-        if basic:
-            return cls(token_url, lambda: form, Basic(quote(client_id or "", ""), quote(secret or "", "")).header)
-        return cls(token_url, lambda: form | {"client_id": client_id, "client_secret": secret})
+        headers = Basic(quote(client_id or "", ""), quote(secret or "", "")).header if basic else None
+        form |= {} if basic else {"client_id": client_id, "client_secret": secret}
+        return cls(token_url, lambda: form, headers, rotating)
 
     def headers(self, exchange: Exchange) -> dict[str, str]:
         with self._lock:
@@ -122,7 +127,9 @@ class OAuth2(Auth):
         return True
 
     def _renew(self, exchange: Exchange) -> None:
-        asked, form = time.monotonic(), {**self._grant(), **self._rotated}
+        asked, form = time.monotonic(), dict(self._grant())
+        if self._rotating:
+            form |= {"grant_type": "refresh_token", "refresh_token": self._rotating.latest()}
         response = exchange(
             Request(self._url, "POST", headers={"Accept": "application/json", **self._headers}, form=form)
         )
@@ -137,10 +144,8 @@ class OAuth2(Auth):
                 f"The token endpoint {shown_url(self._url)} answered {said}. Check the client's id, secret and scope, "
                 "and any refresh token."
             )
-        if "refresh_token" in form and grant.get("refresh_token") not in (None, "", form["refresh_token"]):
-            if not self._rotated:
-                log.warning("The server replaced the refresh token. The new one is kept only until this run ends.")
-            self._rotated = {"refresh_token": grant["refresh_token"]}
+        if self._rotating and grant.get("refresh_token") not in (None, "", form["refresh_token"]):
+            self._rotating.replace(str(grant["refresh_token"]))
         lifetime = float("inf")
         with suppress(KeyError, TypeError, ValueError):
             lifetime = float(grant["expires_in"])
@@ -148,7 +153,8 @@ class OAuth2(Auth):
         self._good_until = asked + lifetime - min(_RENEWAL_MARGIN_SECONDS, lifetime / 10)
 
 
-def configured_auth(settings: HttpSettings) -> Auth:
+def configured_auth(settings: HttpSettings, run: Run) -> Auth:
+    """The clients of one run share it, and so its tokens."""
     auth = settings.auth
     if auth is None:
         return Bearer(settings.token) if settings.token else Auth()
@@ -160,11 +166,16 @@ def configured_auth(settings: HttpSettings) -> Auth:
         return Basic(auth.username or "", settings.token or auth.password)
     if settings.token:
         raise InvalidConfig(f"Give TOKEN or the auth type {auth.type}, not both.")
+    rotating = None
+    if auth.type == "oauth2_refresh" and auth.refresh_token:
+        from extractors.clients.http.refresh_token import RefreshToken  # cryptography is slow to import
+
+        rotating = RefreshToken(_revealed(auth.refresh_token), settings, run)
     return OAuth2.of_client(
         auth.token_url or "",
         auth.client_id,
         auth.client_secret,
-        refresh_token=auth.refresh_token if auth.type == "oauth2_refresh" else None,
+        rotating=rotating,
         basic=auth.client_auth == "basic",
         scope=auth.scope,
         audience=auth.audience,

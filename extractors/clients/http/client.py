@@ -54,7 +54,7 @@ class Client:
         `advice` ends the message of a 401 or 403.
         """
         self._settings, self._run, self._inspect, self._advice = settings, run, inspect, advice
-        self._auth = auth or (configured_auth(settings) if isinstance(settings, HttpSettings) else Auth())
+        self._auth = auth or (configured_auth(settings, run) if isinstance(settings, HttpSettings) else Auth())
         self._homes: dict[Origin, Auth] = {}
         for url in map(parse_url, [urls] if isinstance(urls, str | httpx.URL) else urls):
             if url.userinfo and type(self._auth) is Auth:

@@ -78,6 +78,8 @@ class AuthSettings(Model):
     client_id: str | None = None
     client_secret: SecretStr | None = None
     refresh_token: SecretStr | None = None
+    token_store: str | None = None
+    """A folder or object-store URL for the refresh tokens that the server gives in place of that one."""
     scope: Annotated[str | None, BeforeValidator(lambda value: " ".join(value) if type(value) is list else value)] = (
         None
     )

@@ -1,11 +1,12 @@
 """The Marketing API's settings and client. Its errors are told apart by code, since most have the status 400."""
 
 import re
+from functools import partial
 from typing import Annotated, ClassVar
 
 from pydantic import AfterValidator, Field, SecretStr
 
-from extractors.clients.business.api import error_body
+from extractors.clients.business.api import error_body, quota_wait
 from extractors.clients.business.window import BusinessSettings, LookbackDays, lookback
 from extractors.clients.http import Bearer, Client, Response, TryAgain, shown_url
 from extractors.errors import AccessDenied, RequestRejected, SourceNotFound, shown
@@ -16,6 +17,10 @@ _RATE_LIMITS = {4, 17, 32, 341, 613, *range(80000, 80015)}
 _DENIALS = {10, 102, 190, *range(200, 300)}
 _PASSING_FAULTS = {1, 2}
 _NO_SUCH_OBJECT, _TOO_MUCH_DATA = (100, 33), (100, 1487534)
+_STATED_WAITS = [
+    ("x-business-use-case-usage", "estimated_time_to_regain_access", 60),
+    ("x-ad-account-usage", "reset_time_duration", 1),
+]
 _ADVICE = "Check TOKEN, and that it has the ads_read permission for the account."
 
 
@@ -48,10 +53,10 @@ class FacebookAdsSettings(BusinessSettings):
 
 def build_client(settings: FacebookAdsSettings, run: Run) -> Client:
     """The token goes in a header, and so is in no URL that a log might hold."""
-    return Client(settings, run, settings.url, Bearer(settings.token), _inspect, _ADVICE)
+    return Client(settings, run, settings.url, Bearer(settings.token), partial(_inspect, settings), _ADVICE)
 
 
-def _inspect(response: Response) -> None:
+def _inspect(settings: FacebookAdsSettings, response: Response) -> None:
     error = error_body(response).get("error") if b'"error"' in response.content else None
     if not isinstance(error, dict):
         return
@@ -59,7 +64,7 @@ def _inspect(response: Response) -> None:
     said = f"error {shown(code)}, {shown(message, 300)}"
     answered = f"{shown_url(response.url)} answered {said}."
     if code in _RATE_LIMITS:
-        raise TryAgain(f"it answered {said}", _time_to_regain_access(response), throttled=True)
+        raise TryAgain(f"it answered {said}", _time_to_regain_access(response) or quota_wait(response, settings))
     if (code, error.get("error_subcode")) == _TOO_MUCH_DATA or "reduce the amount of data" in message:
         raise TooMuchData(answered)
     if code in _PASSING_FAULTS or error.get("is_transient"):
@@ -71,7 +76,10 @@ def _inspect(response: Response) -> None:
     raise RequestRejected(answered)
 
 
-def _time_to_regain_access(response: Response) -> float | None:
-    usage = response.headers.get("x-business-use-case-usage", "")
-    minutes = re.findall(r'"estimated_time_to_regain_access"\s*:\s*([0-9]+(?:\.[0-9]+)?)', usage)
-    return max(map(float, minutes), default=0) * 60 or None
+def _time_to_regain_access(response: Response) -> float:
+    waits = [
+        float(number) * seconds
+        for header, field, seconds in _STATED_WAITS
+        for number in re.findall(rf'"{field}"\s*:\s*([0-9]+(?:\.[0-9]+)?)', response.headers.get(header, ""))
+    ]
+    return max(waits, default=0)

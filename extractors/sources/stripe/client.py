@@ -36,6 +36,8 @@ def build_client(settings: StripeSettings, run: Run) -> Client:
         error = error if isinstance(error, dict) else {}
         if response.status == 400 and error.get("code") == "rate_limit":
             raise TryAgain("its rate limit is reached", throttled=True)
+        if response.status == 409 or response.headers.get("stripe-should-retry") == "true":
+            raise TryAgain(f"it answered {response.status}", throttled=response.status == 429)
         # Only codes, because the rest of an error can hold a whole payment.
         said = [error.get("type"), error.get("code"), error.get("param"), response.headers.get("request-id")]
         refuse(response, " ".join(str(part) for part in said if part), settings, _ADVICE)

@@ -3,7 +3,8 @@ import subprocess
 
 import pytest
 
-from extractors.errors import AccessDenied, InvalidConfig, RequestRejected
+from extractors.errors import AccessDenied, InvalidConfig, MalformedInput, RequestRejected
+from extractors.sources import remote_file
 from tests.support.apis import by_page, rows
 from tests.support.http import Reply, http_server
 
@@ -18,6 +19,12 @@ WAYS = [
     ({"auth": {"type": "api_key", "value": SECRET, "query_param_name": "k"}}, lambda seen: seen.query["k"] == SECRET),
     ({"headers": {"X-Own": f"Token {SECRET}"}}, lambda seen: seen.headers["X-Own"] == f"Token {SECRET}"),
 ]
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("HOME", str(folder := tmp_path_factory.mktemp("home")))
+    return folder
 
 
 @pytest.fixture
@@ -111,6 +118,54 @@ def test_a_token_that_expires_in_mid_run_is_renewed(fetch, server, other, grant)
     first = other.requests[0]
     assert first.form.items() >= {"client_id": "rig", "client_secret": SECRET, "scope": "a b"}.items()
     assert "X-Own" not in first.headers
+
+
+@pytest.fixture
+def rotating(server):
+    """An address, and credentials for it whose refresh token is good once."""
+    issuer = Issuer(server, uses=99)
+    auth = {"type": "oauth2_refresh", "token_url": issuer.url, "refresh_token": "refresh-0"}
+    return server.route("/r/*", issuer.guard(lambda _: rows(2))), auth
+
+
+def test_a_replaced_refresh_token_serves_later_runs_even_after_a_failure(fetch, server, rotating, home):
+    url, auth = rotating
+    assert fetch(url, auth=auth).columns["id"] == [0, 1]
+    with pytest.raises(RequestRejected):
+        fetch(server.route("/broken", Reply(status=400)), auth=auth)
+    assert fetch([url + "a", url + "b"], remote_file, auth=auth).columns["id"] == [0, 1, 0, 1]
+    spent = [seen.form["refresh_token"] for seen in server.requests if seen.path == "/token"]
+    assert spent == ["refresh-0", "refresh-1", "refresh-2"]
+    (kept,) = (home / ".local/state/extractors").iterdir()
+    kept.write_bytes(kept.read_bytes()[:-9])
+    with pytest.raises(MalformedInput, match="is damaged"):
+        fetch(url, auth=auth)
+
+
+@pytest.mark.parametrize("place", ["state_url", "token_store"])
+def test_a_replaced_refresh_token_outlasts_the_machine_and_is_unreadable(fetch, rotating, tmp_path, monkeypatch, place):
+    (url, auth), volume = rotating, tmp_path / "volume"
+    job = {"auth": auth, "state_url": str(volume / "state.json"), "cursor_column": "id"}
+    job = job if place == "state_url" else {"auth": auth | {"token_store": str(volume)}}
+    for machine in ("first", "second", "third"):
+        monkeypatch.setenv("HOME", str(tmp_path / machine))
+        fetch(url, **job)
+    (kept,) = volume.glob("refresh-token-*")
+    assert b"refresh-" not in base64.urlsafe_b64decode(kept.read_bytes())
+    assert not [path for path in volume.iterdir() if b"refresh-" in path.read_bytes()]
+
+
+def test_a_job_that_gains_a_state_keeps_its_refresh_token(fetch, rotating, tmp_path):
+    url, auth = rotating
+    for state in ({}, {"state_url": str(tmp_path / "state.json"), "cursor_column": "id"}, {}):
+        assert fetch(url, auth=auth, **state).columns["id"] == [0, 1]
+
+
+def test_a_hosted_run_keeps_no_refresh_token_on_the_platforms_disk(fetch, rotating, home, caplog):
+    url, auth = rotating
+    assert len(fetch([url + "a", url + "b"], auth=auth, hosted=True).manifest) == 2
+    assert list(home.iterdir()) == []
+    assert "Set auth.token_store" in caplog.text
 
 
 def test_a_token_is_renewed_before_its_stated_end(fetch, server):

@@ -305,7 +305,7 @@ def test_has_more_with_no_cursor_is_an_error(fetch, server):
         ({"error": "quota used up"}, RequestRejected),
         ({"data": None, "success": False}, RequestRejected),
         ({"data": [], "errors": [{"message": "index offline"}]}, RequestRejected),
-        ({"message": "try later"}, InvalidConfig),
+        ({"message": "try later"}, RequestRejected),
         ("<!DOCTYPE html><title>Sign in</title>", MalformedInput),
         ('{"data": [{"id": 10}, {"id"', MalformedInput),
         ("upstream is restarting", MalformedInput),

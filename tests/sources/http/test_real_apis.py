@@ -214,3 +214,42 @@ def test_a_key_among_the_params_is_a_secret_that_may_change(fetch, server, tmp_p
     with pytest.raises(AccessDenied) as raised:
         poll("other-k3y")
     assert "k3y" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        {"message": "Endpoint is being moved"},
+        {"Note": "Five calls a minute"},
+        {"detail": "Not yet", "code": 17, "request_id": "r1", "documentation_url": "/docs"},
+        {"status": "0", "msg": "NOTOK", "result": None},
+        {"message": "Look elsewhere", "data": None},
+        {"fault": {"faultstring": "Spike arrest", "detail": {"errorcode": "policies.spike"}}},
+        {"message": "Rate limit reached", "data": []},
+        Reply("<error><code>7</code><message>Bad key</message></error>", headers={"Content-Type": "text/xml"}),
+    ],
+)
+def test_an_answer_that_is_only_a_message_is_no_row(fetch, server, answer):
+    with pytest.raises(RequestRejected, match="gave no records, and answered 200 OK"):
+        fetch(server.route("/r", answer))
+
+
+def test_a_message_that_is_data_is_a_row(fetch, server):
+    said = {"message": "maintenance"}
+    for answer in ([said], {"data": [said]}, said | {"time": NOW}, said | {"psi": 3}):
+        assert fetch(server.route("/r", answer)).columns["message"] == ["maintenance"]
+    assert fetch(server.route("/r", said), records_path=".").columns["message"] == ["maintenance"]
+    assert fetch(server.route("/r", {"status": "up"})).columns["status"] == ["up"]
+    assert fetch(server.route("/r", {"message": "Nothing found", "data": []})).table.num_rows == 0
+
+
+@pytest.mark.parametrize(
+    ("later", "error"),
+    [({"message": "Come back soon"}, InvalidConfig), ({"message": "Too many requests", "data": []}, RequestRejected)],
+)
+def test_a_message_in_place_of_a_later_page_is_not_the_end(fetch, server, later, error):
+    first = {"message": "Here you are", "data": DATA}
+    with pytest.raises(error):
+        fetch(server.route("/r", first, later), pagination="offset", concurrency=1)
+    url = server.route("/r", first, {"message": "Here you are"})
+    assert fetch(url, pagination="offset", concurrency=1).columns["id"] == ALL
