@@ -79,6 +79,8 @@ class Batch:
     """Int64 nanoseconds for rows with no time column, such as a broker's time of each message."""
     empty_records: Ints = field(default_factory=lambda: np.empty(0, np.int64))
     """For each record of empty cells that was left out, how many rows come before it."""
+    zone: str | None = None
+    """What the source says of its time zone outside the rows, such as in a preamble."""
 
     def filter(self, mask: Mask) -> "Batch":
         def kept(columns: dict[str, Column]) -> dict[str, Column]:

@@ -28,7 +28,7 @@ _MOST_CHUNK_FACTOR = 2
 def read(stream: Stream, layout: Layout) -> Iterator[Chunk]:
     stream.read(layout.data_offset)
     counts = +Counter({"preamble lines skipped": layout.skipped_lines})
-    yield Batch({}, 0, layout.heading.units, counts=counts, layout=str(layout))
+    yield Batch({}, 0, layout.heading.units, counts=counts, layout=str(layout), zone=layout.heading.zone)
     size = streams.CHUNK_BYTES * min(1 + len(layout.heading.names) // _COLUMNS_PER_CHUNK, _MOST_CHUNK_FACTOR)
     cutter = _Cutter(ord(layout.dialect.delimiter))
     for block in line_blocks(stream, layout.data_line, size, cutter.last_record_end):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from extractors.formats.blocks import CR, LF, SPACE, Block
-from extractors.formats.delimited.dialect import Dialect, Layout, alike_digits
+from extractors.formats.delimited.dialect import Dialect, Layout
 from extractors.formats.delimited.quotes import Quotes, record_spans
 from extractors.table.arrays import Bytes, Ints, Mask
 from extractors.table.batch import Reject
@@ -80,8 +80,8 @@ def sift(block: Block, layout: Layout, quotes: Quotes) -> Sifted:
             counts["comment lines skipped"] += 1
         elif good[index]:
             continue
-        elif alike_digits(record) in layout.preamble:
-            counts["repeated header lines skipped"] += 1
+        elif label := layout.skipped_as(record):
+            counts[label] += 1
         elif garbled[index]:
             bad.append((index, "it holds bytes that are not text, as where writing was cut off"))
         elif broken[index]:
