@@ -61,7 +61,7 @@ def _(folder, scale):
 @workload("csv-gzip")
 def _(folder, scale):
     def write(path):
-        rows_of(6e6, scale).write_csv(plain := folder / "plain.csv")
+        rows_of(7e6, scale).write_csv(plain := folder / "plain.csv")
         with plain.open("rb") as source, igzip.open(path, "wb") as target:
             shutil.copyfileobj(source, target)
         plain.unlink()
@@ -92,7 +92,7 @@ def _(folder, scale):
 def cells_in_columns(columns):
     def make(folder, scale):
         def write(path):
-            rows = int(2e7 * scale) // columns
+            rows = int(12e7 * scale) // columns
             values = np.round(np.random.default_rng(1).normal(100, 50, (columns - 1, rows)), 3)
             frame = with_text_time(telemetry(rows).select("time"))
             frame.hstack(pl.DataFrame({f"ch{n}": column for n, column in enumerate(values)})).write_csv(path)
@@ -111,7 +111,7 @@ workload("csv-10-columns")(cells_in_columns(10))
 def _(folder, scale):
     def write(path):
         words = pl.Series([f"word{n}" + ',"'[n % 2] * (n % 7 == 0) for n in range(5000)])
-        frame, random = rows_of(3e6, scale).select("time", "seq"), np.random.default_rng(2)
+        frame, random = rows_of(7e6, scale).select("time", "seq"), np.random.default_rng(2)
 
         def sentence():
             return pl.concat_str(
@@ -140,7 +140,7 @@ def _(folder, scale):
 @workload("csv-local-times")
 def _(folder, scale):
     path = made(
-        folder / "a.csv", lambda p: with_text_time(telemetry(int(6e6 * scale)), "%Y-%m-%d %H:%M:%S%.3f").write_csv(p)
+        folder / "a.csv", lambda p: with_text_time(telemetry(int(8e6 * scale)), "%Y-%m-%d %H:%M:%S%.3f").write_csv(p)
     )
     zoned = ".with_columns(pl.col('time').dt.replace_time_zone('Europe/Berlin'))"
     peers = {"Polars": scripts.polars(f"pl.scan_csv('{path}', try_parse_dates=True){zoned}")}
@@ -153,7 +153,7 @@ def _(folder, scale):
 
     def write(path):
         spoiled = pl.when(pl.col("seq") % 1000 == 999).then(pl.lit("run,x")).otherwise("state")
-        rows_of(6e6, scale).with_columns(state=spoiled).write_csv(path, quote_style="never")
+        rows_of(10e6, scale).with_columns(state=spoiled).write_csv(path, quote_style="never")
 
     path = made(folder / "a.csv", write)
     peers = {"DuckDB": scripts.duckdb(f"read_csv('{path}', ignore_errors=true)")}
@@ -162,7 +162,7 @@ def _(folder, scale):
 
 @workload("csv-to-csv")
 def _(folder, scale):
-    path = made(folder / "a.csv", lambda path: rows_of(6e6, scale).write_csv(path))
+    path = made(folder / "a.csv", lambda path: rows_of(7e6, scale).write_csv(path))
     script = f"import polars as pl\npl.scan_csv('{path}', try_parse_dates=True)"
     script += ".with_columns(pl.col('time').dt.epoch('ns')).sink_csv(OUT + '/out.csv')"
     query = f"select * replace (epoch_ns(time) as time) from '{path}'"
@@ -172,13 +172,13 @@ def _(folder, scale):
 
 @workload("jsonl")
 def _(folder, scale):
-    path = made(folder / "a.jsonl", lambda path: rows_of(8e6, scale).write_ndjson(path))
+    path = made(folder / "a.jsonl", lambda path: rows_of(9e6, scale).write_ndjson(path))
     yield Case("file", {"source": path}, json_peers(path, everyone=True))
 
 
 @workload("json-array")
 def _(folder, scale):
-    path = made(folder / "a.json", lambda path: rows_of(4e6, scale).write_json(path))
+    path = made(folder / "a.json", lambda path: rows_of(5e6, scale).write_json(path))
     yield Case("file", {"source": path}, json_peers(path, lines=False, everyone=True))
 
 
@@ -186,7 +186,7 @@ def _(folder, scale):
 def _(folder, scale):
     def write(path):
         inner = pl.struct("sensor2", deep=pl.struct("sensor3", deeper=pl.struct("sensor4", "sensor5")))
-        rows_of(5e6, scale).select(
+        rows_of(8e6, scale).select(
             "time", "seq", rig=pl.struct("stand", "sensor0", "sensor1", inner=inner)
         ).write_ndjson(path)
 
@@ -199,7 +199,7 @@ def _(folder, scale):
     """Each record has four of forty keys."""
 
     def write(path):
-        frame, random = rows_of(4e6, scale), np.random.default_rng(3)
+        frame, random = rows_of(6e6, scale), np.random.default_rng(3)
         keys = (pl.lit(pl.Series(random.integers(0, 10, len(frame)) + 10 * n)) for n in range(4))
         members = [pl.format(',"k{}":{}', key, f"sensor{n}") for n, key in enumerate(keys)]
         lines = frame.select(pl.concat_str(pl.lit('{"time":"'), "time", pl.lit('"'), *members, pl.lit("}")))
@@ -211,6 +211,6 @@ def _(folder, scale):
 
 @workload("parquet")
 def _(folder, scale):
-    path = made(folder / "a.parquet", lambda path: telemetry(int(24e6 * scale)).write_parquet(path))
+    path = made(folder / "a.parquet", lambda path: telemetry(int(32e6 * scale)).write_parquet(path))
     peers = {"DuckDB": scripts.duckdb(f"'{path}'"), "Polars": scripts.polars(f"pl.scan_parquet('{path}')")}
     yield Case("file", {"source": path}, peers | {"pandas": scripts.pandas(f"pd.read_parquet('{path}')")})
