@@ -45,7 +45,7 @@ _LIBRARIES = {
     "can": ["cantools"],
     "ulog": ["pyulog"],
     "hdf5": ["h5py"],
-    "mat": ["scipy", "h5py"],
+    "mat": ["h5py"],
 }
 _SHARED_SUFFIXES = {
     "dat": re.compile(rb"MDF {5}|UnFinMF "),

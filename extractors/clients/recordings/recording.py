@@ -12,7 +12,17 @@ import numpy as np
 import pyarrow as pa
 from pydantic import BeforeValidator, Field
 
-from extractors.errors import AmbiguousInput, ExtractionError, InvalidConfig, MalformedInput, listed, shown, suggestion
+from extractors import limits
+from extractors.errors import (
+    AmbiguousInput,
+    ExtractionError,
+    InvalidConfig,
+    LimitExceeded,
+    MalformedInput,
+    listed,
+    shown,
+    suggestion,
+)
 from extractors.formats import stream as streams
 from extractors.formats.stream import Stream, table_name
 from extractors.model import Model
@@ -111,6 +121,10 @@ class Recording:
 
     def damaged(self, offset: int, reason: str = "the file is cut short", raw: bytes = b"") -> None:
         self.reject([Reject(reason, f"{self.name} byte {offset:,}", raw.hex())])
+
+    def require_modest_growth(self, packed: int, unpacked: int) -> None:
+        if unpacked > max(limits.EXPANSION_ALLOWANCE_BYTES, limits.EXPANSION_RATIO * packed):
+            raise LimitExceeded(f"{self.name} unpacks to more than {limits.EXPANSION_RATIO} times its size.")
 
     def rejected(self) -> Iterator[Table]:
         if self._rejects:

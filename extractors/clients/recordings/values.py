@@ -1,5 +1,6 @@
 """NumPy values, as the formats' libraries give them, to Arrow columns."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,6 @@ Values = NDArray[Any]
 
 LABEL_SUFFIX = "_text"
 """Ends the name of the column that holds a value table's words, beside the column of its numbers."""
-
 
 IN_UTC = np.dtype("M8[ns]", metadata={"zone": "UTC"})
 """NumPy's plain datetimes are taken as wall-clock times."""
@@ -38,8 +38,10 @@ def to_arrow(values: Values, valid: Mask | None = None, encoding: str = "utf-8")
         column = binary(_as_matrix(values))
     elif kind == "S":
         column = padded_text(_as_matrix(values), encoding)
+    elif len(values) and isinstance(values[0], bytes):
+        column = decoded(_joined(values.tolist()), encoding)
     else:
-        column = arrays.strings([_text(item, encoding) for item in values.tolist()])
+        column = arrays.strings(values.tolist())
     return column if valid is None else arrays.nullify(column, ~valid)
 
 
@@ -47,10 +49,7 @@ def binary(rows: Bytes, lengths: Values | None = None) -> pa.Array:
     """Each row of a matrix of bytes, or its first `lengths` bytes."""
     if lengths is None:
         lengths = np.full(len(rows), rows.shape[1])
-    offsets = np.zeros(len(rows) + 1, np.int32)
-    np.cumsum(lengths, out=offsets[1:])
-    data = rows[np.arange(rows.shape[1]) < lengths[:, None]]
-    return pa.Array.from_buffers(pa.binary(), len(rows), [None, pa.py_buffer(offsets), pa.py_buffer(data)])
+    return _split(rows[np.arange(rows.shape[1]) < lengths[:, None]], lengths)
 
 
 def padded_text(rows: Bytes, encoding: str = "utf-8") -> pa.Array:
@@ -66,6 +65,9 @@ def decoded(raw: pa.Array, encoding: str = "utf-8") -> pa.Array:
     """Bytes that are not text in the encoding are kept as escapes, such as `\\xb5`."""
     if arrays.text_bytes(raw)[1].max(initial=0) < 0x80:
         return raw.view(pa.string())
+    if encoding == "utf-8":
+        with suppress(pa.ArrowInvalid):
+            return raw.cast(pa.string())
     return arrays.strings([_text(item, encoding) for item in raw.to_pylist()])
 
 
@@ -80,5 +82,15 @@ def _as_matrix(values: Values) -> Bytes:
     return np.ascontiguousarray(values).view(np.uint8).reshape(len(values), values.itemsize)
 
 
-def _text(item: Any, encoding: str) -> Any:
-    return item.decode(encoding, "backslashreplace") if isinstance(item, bytes) else item
+def _joined(items: list[bytes]) -> pa.Array:
+    return _split(b"".join(items), np.fromiter(map(len, items), np.int32, len(items)))
+
+
+def _split(data: bytes | Bytes, lengths: Values) -> pa.Array:
+    offsets = np.zeros(len(lengths) + 1, np.int32)
+    np.cumsum(lengths, out=offsets[1:])
+    return arrays.from_offsets(offsets, data).view(pa.binary())
+
+
+def _text(item: bytes, encoding: str) -> str:
+    return item.decode(encoding, "backslashreplace")

@@ -136,7 +136,7 @@ def _hdf5_case(folder, groups, **options):
         datasets = (_within(f"run{number}", group).items() for number, group in enumerate(groups()))
         write.write_hdf5(path, dict(itertools.chain(*datasets)), **options)
 
-    path = made(folder / "rig.h5", make)
+    path = made(folder / "runs.h5", make)
     load = f"""import h5py
 groups = (
     {{name: (data.asstr() if data.dtype == object else data)[:] for name, data in group.items()}}

@@ -1,7 +1,11 @@
+import io
+import struct
+
 import h5py
 import numpy as np
 import pytest
 
+from extractors.clients.recordings.hdf5.guard import Guarded
 from extractors.clients.recordings.hdf5.slices import Slices
 from extractors.errors import AmbiguousInput, LimitExceeded, MalformedInput
 from tests.support.files import SECOND, T0
@@ -150,10 +154,11 @@ def test_a_small_file_that_declares_a_vast_dataset_is_refused(tmp_path):
     "options", [{}, {"compression": "gzip"}, {"compression": "gzip", "shuffle": True}, {"compression": "lzf"}], ids=str
 )
 def test_slices_are_what_h5py_reads(tmp_path, options, axis):
+    guard = Guarded(io.BytesIO())
     with h5py.File(tmp_path / "a.h5", "w") as file:
         dataset = file.create_dataset("x", (200, 150), ">i4", chunks=(70, 64), fillvalue=-1, **options)
         dataset[:140] = np.arange(140 * 150).reshape(140, 150)  # the last chunks stay absent
-        read, length = Slices(dataset, axis), dataset.shape[axis]
+        read, length = Slices(guard, dataset, axis), dataset.shape[axis]
         read(0, 5)
         pieces = [read(start, min(start + 33, length)) for start in range(0, length, 33)]
         assert np.array_equal(np.concatenate(pieces, axis), dataset[:])
@@ -232,4 +237,41 @@ def test_a_damaged_heap_of_text_does_not_hang(tmp_path):
     content[content.index(b"GCOL") + 24] = 100
     path.write_bytes(content)
     with pytest.raises(MalformedInput, match="heap of text"):
+        extract("hdf5", path)
+
+
+TEXTS = np.array(["fill", "höld", "x" * 77], h5py.string_dtype())
+RECORDS = np.array([(1, text) for text in TEXTS], [("code", "u1"), ("note", TEXTS.dtype)])
+POINTER = struct.pack("<I", 77)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"chunks": (2,)}, {"compression": "gzip", "shuffle": True}, {"compression": "lzf"}], ids=str
+)
+@pytest.mark.parametrize("values", [TEXTS, RECORDS], ids=["text", "compound"])
+def test_a_damaged_length_of_a_text_is_refused_before_memory_is_taken_for_it(tmp_path, values, options):
+    path = write_hdf5(tmp_path / "a.h5", {"time": EPOCH, "x": values}, **options)
+    assert list(extract("hdf5", path).columns.values())[-1] == TEXTS.tolist()
+    heap = struct.pack("<Q", path.read_bytes().index(b"GCOL"))
+    if "compression" in options:
+        pointer = struct.pack("<I8sI", 2**32 - 9, heap, 1)
+        with h5py.File(path, "a") as file:
+            twin = file.create_dataset(
+                None,
+                data=np.array([b"\1" * (values is RECORDS) + pointer] * 3, "S" + str(16 + (values is RECORDS))),
+                **options,
+            )
+            skipped_filters, packed = twin.id.read_direct_chunk((0,))
+            file["x"].id.write_direct_chunk((0,), packed, skipped_filters)
+    else:
+        path.write_bytes(path.read_bytes().replace(POINTER + heap, struct.pack("<I", 2**32 - 9) + heap))
+    with pytest.raises(MalformedInput, match="longer than the heap"):
+        extract("hdf5", path)
+
+
+def test_a_damaged_length_of_an_attribute_is_refused_too(tmp_path):
+    path = write_hdf5(tmp_path / "a.h5", {"time": EPOCH, "psi": (np.arange(3), {"units": TEXTS[2]})})
+    heap = struct.pack("<Q", path.read_bytes().index(b"GCOL"))
+    path.write_bytes(path.read_bytes().replace(POINTER + heap, struct.pack("<I", 2**32 - 9) + heap))
+    with pytest.raises(MalformedInput, match="longer than the heap"):
         extract("hdf5", path)

@@ -1,4 +1,7 @@
 import struct
+import warnings
+import zlib
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -6,10 +9,10 @@ import pytest
 import scipy.io
 import scipy.sparse
 
-from extractors.clients.recordings import mat
+from extractors.clients.recordings.mat import contents, elements, version5
 from extractors.errors import AmbiguousInput, LimitExceeded, MalformedInput
 from tests.support.files import SECOND, T0
-from tests.support.recordings import MILLISECOND, ORIGIN, cut, every, extract, tables
+from tests.support.recordings import MILLISECOND, ORIGIN, cut, every, extract, tables, written
 
 DATENUM = 739_386 + 8 / 24
 """2024-05-14 08:00"""
@@ -137,14 +140,98 @@ def test_an_object_that_cannot_be_read_is_listed_by_name(tmp_path, caplog):
     assert "'when', because it is a kind of MATLAB object" in caplog.text
 
 
-@pytest.mark.parametrize("version", ["5", "7"])
-def test_only_selected_variables_are_loaded_and_count_towards_the_limit(tmp_path, monkeypatch, version):
-    monkeypatch.setattr(mat, "LOADED_BYTES", 20_000)
-    path = save(tmp_path, version, {"t": np.arange(1000.0), "a": np.ones(1000), "b": np.ones(1000)})
-    with pytest.raises(LimitExceeded, match="SELECT_COLUMNS"):
+def test_only_selected_vectors_are_unpacked(tmp_path):
+    path = save(tmp_path, "7", {"t": np.arange(9000.0), "b": np.ones(9000), "a": np.arange(9000.0)})
+    path.write_bytes(path.read_bytes()[:-4] + bytes(4))  # the last variable's checksum
+    whole = {"timestamp": every(SECOND, 9000), "b": [1] * 9000}
+    assert extract("mat", path, time_origin=ORIGIN, select_columns="-a").columns == whole
+    with pytest.raises(MalformedInput, match="does not unpack"):
         extract("mat", path, time_origin=ORIGIN)
-    result = extract("mat", path, time_origin=ORIGIN, select_columns="-a")
-    assert result.columns == {"timestamp": every(SECOND, 1000), "b": [1] * 1000}
+    result = extract("mat", path, time_origin=ORIGIN, on_bad_record="reject")
+    assert (result.columns, len(result.rejects)) == (whole, 1)
+
+
+@pytest.mark.parametrize("version", ["4", "5", "7", "7.3"])
+def test_large_arrays_are_read_in_slices(tmp_path, chunk_bytes, monkeypatch, version):
+    chunk_bytes(5000)
+    monkeypatch.setattr(version5, "_PIECE_BYTES", 100)
+    t = np.arange(700.0)
+    z = t.astype(complex)
+    z.imag = np.inf
+    path = save(tmp_path, version, {"t": t, "tall": np.stack([t, -t], 1), "wide": np.stack([t * 2, t * 3]), "z": z})
+    expected = {"tall[0]": t, "tall[1]": -t, "wide[0]": t * 2, "wide[1]": t * 3, "z.real": t, "z.imag": z.imag}
+    assert extract("mat", path, time_origin=ORIGIN).columns == {
+        "timestamp": every(SECOND, 700),
+        **{name: values.tolist() for name, values in expected.items()},
+    }
+
+
+@pytest.mark.parametrize("fast", [True, False])
+def test_a_long_struct_array_is_a_table(tmp_path, chunk_bytes, monkeypatch, fast):
+    chunk_bytes(20_000)
+    if not fast:
+        monkeypatch.setattr(elements, "_GATHERED_BYTES", 0)
+    numbers = range(contents.BLOCK_ROWS + 500)
+    notes = [["", "go", "höld on 🚀"][number % 3] for number in numbers]
+    rows = [(float(number), np.int16(-number), note) for number, note in zip(numbers, notes, strict=True)]
+    events = np.array(rows, [("t", object), ("code", object), ("note", object)])
+    assert extract("mat", save(tmp_path, "7", {"events": events}), time_origin=ORIGIN).columns == {
+        "timestamp": every(SECOND, len(numbers)),
+        "code": [-number for number in numbers],
+        "note": notes,
+    }
+
+
+def test_a_char_matrix_is_a_text_for_each_row(tmp_path):
+    path = save(tmp_path, "5", {"t": np.arange(2.0), "plain": np.array(["go", "hold"]), "wide": np.array(["Δp", "µ"])})
+    columns = extract("mat", path, time_origin=ORIGIN).columns
+    assert (columns["plain"], columns["wide"]) == (["go", "hold"], ["Δp", "µ"])
+
+
+def _numbers(path, value):
+    """The real vectors and matrices within a value as SciPy gives it."""
+    if type(value) is np.ndarray and value.dtype.names and value.size == 1:
+        for field in value.dtype.names:
+            yield from _numbers(f"{path}.{field}", value[field].item())
+    elif type(value) is np.ndarray and value.dtype.kind in "iuf" and value.ndim == 2 and min(value.shape) >= 1:
+        columns = value.T if len(value) >= value.shape[1] else value
+        yield from (column.tolist() for column in columns if len(column) > 1)
+
+
+def test_files_from_matlab_read_as_scipy_reads_them(tmp_path):
+    samples = sorted((Path(scipy.io.matlab.__file__).parent / "tests/data").glob("test*_[4-7].*.mat"))
+    compared = 0
+    for sample in samples:
+        with warnings.catch_warnings(action="ignore"):
+            loaded = scipy.io.loadmat(sample) if "hdf5" not in sample.name else {}
+        if expected := [column for name, value in loaded.items() for column in _numbers(name, value)]:
+            path = written(tmp_path / sample.name, sample.read_bytes())
+            found = tables(extract("mat", path, sample_rate=1, time_origin=ORIGIN)).values()
+            assert all(any(column in table.values() for table in found) for column in expected), sample.name
+            compared += 1
+    assert compared > 15
+
+
+def test_a_variable_that_claims_a_vast_size_is_refused(tmp_path):
+    packed = zlib.compress(struct.pack("<II", 14, 2**32 - 8))
+    path = save(tmp_path, "7", {"t": np.arange(3.0)})
+    with pytest.raises(LimitExceeded, match="times its size"):
+        extract("mat", written(path, path.read_bytes() + struct.pack("<II", 15, len(packed)) + packed))
+
+
+def test_too_many_separate_arrays_are_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("extractors.clients.recordings.mat.variables.MOST_ARRAYS", 2)
+    bursts = np.array([np.arange(size) for size in (2, 3, 4)], object)
+    with pytest.raises(LimitExceeded, match=r"'bursts'.*separate arrays"):
+        extract("mat", save(tmp_path, "5", {"bursts": bursts}))
+
+
+def test_cells_that_contain_themselves_are_refused(tmp_path):
+    path = save(tmp_path, "7.3", {"loop": np.array([1.0, 2.0], object)})
+    with h5py.File(path, "a") as file:
+        file["loop"][0, 0] = file["loop"].ref
+    with pytest.raises(LimitExceeded, match="contain each other"):
+        extract("mat", path)
 
 
 @pytest.mark.parametrize("version", ["4", "5", "7"])

@@ -56,6 +56,15 @@ def test_timetables_and_tables(save):
     }
 
 
+def test_a_long_timetable_is_read_in_slices(save, chunk_bytes):
+    chunk_bytes(20_000)
+    times, notes = every(MILLISECOND, 5000), ["é" * (number % 7) for number in range(5000)]
+    columns = {"psi": np.arange(5000.0), "note": pd.array(notes, "string"), "valve": pd.Categorical(notes)}
+    timetable = pd.DataFrame(columns, pd.DatetimeIndex(np.array(times, "M8[ns]").astype("M8[ms]"), name="Time"))
+    found = extract("mat", save(rig=timetable)).columns
+    assert found == {"timestamp": times, "psi": list(range(5000)), "note": notes, "valve": notes}
+
+
 def test_a_timetable_with_a_sample_rate_and_units(save):
     def cell(value):
         cells = np.empty((1, 1), object)
@@ -84,7 +93,7 @@ def test_a_timetable_with_a_sample_rate_and_units(save):
     ("sound", "damaged"),
     [((9, 24), (200, 24)), ((9, 24), (14, 24)), ((6, 8, 6), (6, 8, 0x806)), ((5, 8, 1, 1), (5, 8, 1, 2**30))],
 )
-def test_damage_that_would_crash_scipy_is_malformed(tmp_path, sound, damaged):
+def test_parts_that_do_not_fit_together_are_malformed(tmp_path, sound, damaged):
     path = tmp_path / "run.mat"
     scipy.io.savemat(path, {"rig": {"time": np.arange(3.0), "psi": np.arange(3.0)}})
     old, new = (struct.pack(f"<{len(words)}I", *words) for words in (sound, damaged))

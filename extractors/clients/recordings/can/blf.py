@@ -28,7 +28,7 @@ from extractors.clients.recordings.can.frames import (
     in_order,
 )
 from extractors.clients.recordings.recording import Recording
-from extractors.errors import LimitExceeded, MalformedInput
+from extractors.errors import MalformedInput
 from extractors.formats import stream as streams
 from extractors.parallel import ordered_map
 from extractors.table.arrays import Bytes, Ints
@@ -75,10 +75,7 @@ def _contents(recording: Recording, file_size: int) -> Iterator[bytes | _Break]:
         body = stream.read(size - len(header))
         stream.read(size % 4)
         data, is_whole = _inflated(body) if kind == _CONTAINER else (header + body + bytes(size % 4), True)
-        if (unpacked := unpacked + len(data)) > max(
-            limits.EXPANSION_ALLOWANCE_BYTES, limits.EXPANSION_RATIO * position
-        ):
-            raise LimitExceeded(f"{recording.name} unpacks to more than {limits.EXPANSION_RATIO} times its size.")
+        recording.require_modest_growth(position, unpacked := unpacked + len(data))
         is_cut = len(header) + len(body) < size
         if is_cut:
             recording.damaged(stream.position)

@@ -1,12 +1,17 @@
 """An HDF5 dataset in consecutive slices, with each stored chunk inflated only once."""
 
+import io
 import itertools
 import math
+from collections.abc import Iterator
+from contextlib import nullcontext
+from typing import Any
 
 import h5py
 import numpy as np
 from isal import isal_zlib
 
+from extractors.clients.recordings.hdf5.guard import TEXT_POINTER, Guarded
 from extractors.clients.recordings.values import Values
 
 _DEFLATED = ([h5py.h5z.FILTER_DEFLATE], [h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_DEFLATE])
@@ -16,18 +21,19 @@ _SMALLEST_DIRECT_CHUNK = 16 * 1024
 class Slices:
     """Reads on to the end of a chunk and keeps the rest, where HDF5's own cache would cost megabytes per dataset."""
 
-    def __init__(self, dataset: h5py.Dataset, axis: int) -> None:
-        self._dataset, self._axis = dataset, axis
-        self._shape: tuple[int, ...] = dataset.shape + dataset.dtype.shape
+    def __init__(self, guard: Guarded, dataset: h5py.Dataset, axis: int) -> None:
+        self._guard, self._dataset, self._axis, self._dtype = guard, dataset, axis, dataset.dtype
+        self._shape: tuple[int, ...] = dataset.shape + self._dtype.shape
         layout = dataset.id.get_create_plist()
-        self._filters = [layout.get_filter(index)[0] for index in range(layout.get_nfilters())]
-        self._chunks: tuple[int, ...] = dataset.chunks or ()
-        self._grain = self._chunks[axis] if self._filters and axis < dataset.ndim else 1
-        self._dtype = dataset.dtype
-        self._is_direct = (
-            self._filters in _DEFLATED
-            and self._dtype.kind in "iuf"
-            and dataset.id.get_type() == h5py.h5t.py_create(self._dtype)
+        self._filters = filters_of(layout)
+        self._chunks: tuple[int, ...] = layout.get_chunk() if self._filters else ()
+        self._grain = self._chunks[axis] if axis < len(self._chunks) else 1
+        is_plain = self._dtype.kind in "iuf" and dataset.id.get_type() == h5py.h5t.py_create(self._dtype)
+        self._offset: int | None = dataset.id.get_offset() if is_plain and not axis else None
+        """Where the rows lie one after another, just as NumPy holds them."""
+        self._inflates = (
+            is_plain
+            and [code for code, *_ in self._filters] in _DEFLATED
             and math.prod(self._chunks) * self._dtype.itemsize >= _SMALLEST_DIRECT_CHUNK
         )
         self._kept = self._empty(0)
@@ -36,6 +42,10 @@ class Slices:
     def __call__(self, start: int, stop: int) -> Values:
         if start == stop:
             return self._empty(0)
+        if self._offset is not None:
+            row_bytes = math.prod(self._shape[1:]) * self._dtype.itemsize
+            data = self._guard.read_at(self._offset + start * row_bytes, (stop - start) * row_bytes)
+            return np.frombuffer(data, self._dtype).reshape(stop - start, *self._shape[1:])
         end = self._kept_start + self._kept.shape[self._axis]
         if not self._kept_start <= start < end:
             self._kept_start = start - start % self._grain
@@ -56,22 +66,31 @@ class Slices:
 
     def _read(self, start: int, stop: int) -> Values:
         stop = min(stop + -stop % self._grain, self._shape[self._axis])
-        if self._axis >= self._dataset.ndim:
-            return np.asarray(self._dataset[()][self._along(start, stop)])
-        inflated = self._inflated(start, stop) if self._is_direct else None
-        return np.asarray(self._dataset[self._along(start, stop)]) if inflated is None else inflated
+        if self._dtype.hasobject and self._filters:
+            self._check_text(start, stop)
+        with nullcontext() if self._dtype.hasobject else self._guard.reading_numbers():
+            if self._axis >= self._dataset.ndim:
+                return np.asarray(self._dataset[()][self._along(start, stop)])
+            inflated = self._inflated(start, stop) if self._inflates else None
+            return np.asarray(self._dataset[self._along(start, stop)]) if inflated is None else inflated
 
-    def _inflated(self, start: int, stop: int) -> Values | None:
-        """ISA-L inflates several times faster than HDF5's zlib. None where a chunk is absent or stored otherwise."""
-        ranges = [range(0, size, step) for size, step in zip(self._shape, self._chunks, strict=True)]
-        ranges[self._axis] = range(start, stop, self._grain)
-        values = self._empty(stop - start)
-        size = math.prod(self._chunks) * values.itemsize
+    def _stored_chunks(self, start: int, stop: int) -> Iterator[tuple[tuple[int, ...], int, bytes]]:
+        """Each one's corner, the filters that were skipped, and its bytes, of which an absent one has none."""
+        ranges = [range(0, size, step) for size, step in zip(self._shape, self._chunks, strict=False)]
+        if self._axis < len(ranges):
+            ranges[self._axis] = range(start, stop, self._grain)
         for corner in itertools.product(*ranges):
             try:
                 skipped_filters, packed = self._dataset.id.read_direct_chunk(corner)
             except (RuntimeError, OSError):
-                return None
+                skipped_filters, packed = 0, b""
+            yield corner, skipped_filters, packed
+
+    def _inflated(self, start: int, stop: int) -> Values | None:
+        """ISA-L inflates several times faster than HDF5's zlib. None where a chunk is absent or stored otherwise."""
+        values = self._empty(stop - start)
+        size = math.prod(self._chunks) * values.itemsize
+        for corner, skipped_filters, packed in self._stored_chunks(start, stop):
             inflater = isal_zlib.decompressobj()
             data = np.frombuffer(b"" if skipped_filters else inflater.decompress(packed, size + 1), np.uint8)
             if len(data) != size or not inflater.eof:
@@ -82,3 +101,29 @@ class Slices:
             target = values[tuple(slice(low, low + step) for low, step in zip(lows, self._chunks, strict=True))]
             target[...] = data.view(self._dtype).reshape(self._chunks)[tuple(map(slice, target.shape))]
         return values
+
+    def _check_text(self, start: int, stop: int) -> None:
+        """Filters hide the pointers to text from the guard. A twin of a chunk, typed as plain bytes, shows them."""
+        layout = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+        for code, flags, values, _ in self._filters:
+            layout.set_filter(code, flags, values)
+        with h5py.File(io.BytesIO(), "w", rdcc_nbytes=0) as file:
+            dtype = f"V{_stored_size(self._dtype)}"
+            twin = file.create_dataset(None, self._chunks, dtype, chunks=self._chunks, dcpl=layout)
+            for corner, skipped_filters, packed in self._stored_chunks(start, stop):
+                if packed:
+                    twin.id.write_direct_chunk([0] * len(corner), packed, skipped_filters)
+                    self._guard.check_pointers(twin[...].tobytes())
+
+
+def filters_of(layout: Any) -> list[tuple[Any, ...]]:
+    """Each one's code, flags, parameters and name."""
+    return [layout.get_filter(index) for index in range(layout.get_nfilters())]
+
+
+def _stored_size(dtype: np.dtype[Any]) -> int:
+    if dtype.names:
+        return dtype.itemsize + sum(_stored_size(dtype[name]) - dtype[name].itemsize for name in dtype.names)
+    if dtype.subdtype:
+        return math.prod(dtype.shape) * _stored_size(dtype.base)
+    return TEXT_POINTER.itemsize if h5py.check_vlen_dtype(dtype) else dtype.itemsize

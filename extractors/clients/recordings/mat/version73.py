@@ -1,64 +1,103 @@
 """MATLAB's version 7.3: HDF5, with every array transposed and a class attribute that says what it holds."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from contextlib import contextmanager
 from functools import cache, partial
 from typing import IO, Any
 
 import h5py
 import numpy as np
 
-from extractors import limits
-from extractors.clients.recordings import hdf5
 from extractors.clients.recordings.channels import Scope
-from extractors.clients.recordings.datasets import Dataset, Reader, dataset_tables
-from extractors.clients.recordings.mat import OBJECT, Variables
-from extractors.clients.recordings.mat.objects import Objects
+from extractors.clients.recordings.datasets import Dataset, Reader
+from extractors.clients.recordings.hdf5.attributes import attribute_text
+from extractors.clients.recordings.hdf5.tree import Tree, opened
+from extractors.clients.recordings.mat import contents
+from extractors.clients.recordings.mat.contents import Array, Cells, Unreadable, Vectors, loaded
+from extractors.clients.recordings.mat.objects import CLASSES, Objects
+from extractors.clients.recordings.mat.variables import Variables
 from extractors.clients.recordings.recording import Recording
 from extractors.clients.recordings.values import Values
 from extractors.errors import LimitExceeded
-from extractors.table.batch import Table
 
 _NUMBERS = {"", "double", "single", "logical", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))}
-_OBJECTS = ("datetime", "duration", "string", "categorical", "table", "timetable")
+_HEAPS = ("#refs#", "#subsystem#")
+"""They hold the contents of cells and objects."""
 
 
-def read(recording: Recording, file: IO[bytes]) -> Iterator[Table]:
-    with hdf5.opened(recording, file) as tree:
-        store = cache(lambda: _fields(_fields(tree.root)["#subsystem#"])["MCOS"])
-        references = cache(lambda: np.ravel(store()[()]) if tree.is_readable((), store()) else ())
-        objects = Objects(lambda index: _Loader(tree, ()).load(tree.root[references()[index]], 0))
-        datasets = tree.datasets(partial(_describe, tree, Variables(recording, objects)))
-        yield from dataset_tables(recording, list(datasets), matlab=True)
+@contextmanager
+def described(recording: Recording, file: IO[bytes], vectors: Vectors) -> Iterator[list[Dataset]]:
+    with opened(recording, file) as tree:
+        store = cache(lambda: _Values(tree).references(_fields(_fields(tree.root)["#subsystem#"])["MCOS"]))
+        objects = Objects(lambda index: _Values(tree).value(tree.root[store()[index]]), vectors)
+        yield list(tree.children((), tree.root, partial(_describe, tree, Variables(recording, objects, vectors))))
 
 
-def _describe(tree: hdf5.Tree, variables: Variables, path: Scope, item: Any) -> Iterator[Dataset]:
-    """Arrays of numbers are read in slices. Text, cells and struct arrays are loaded."""
-    kind = hdf5.attribute_text(item, "MATLAB_class")
-    if path[0] in ("#refs#", "#subsystem#"):  # the contents of cells and objects
+def _describe(tree: Tree, variables: Variables, path: Scope, item: Any) -> Iterator[Dataset]:
+    """A struct's fields are walked as a group's members are, so that a cut costs only those that it takes."""
+    if path[0] in _HEAPS:
         return
-    if isinstance(item, h5py.Group) and kind in ("struct", "") and not _is_struct_array(item):
+    if isinstance(item, h5py.Group) and _class_of(item) in ("struct", "") and not _is_struct_array(item):
         yield from tree.children(path, item, partial(_describe, tree, variables))
-    elif _holds_numbers(item, kind) and not item.attrs.get("MATLAB_empty"):
-        for dataset in tree.describe(path, item):
-            last, whole = len(dataset.shape) - 1, dataset.whole
-            yield replace(
-                dataset,
-                shape=dataset.shape[::-1],
-                dtype=_complex_if_so(np.empty(0, dataset.dtype)).dtype,
-                reader=partial(_transposed, dataset, last),
-                whole=whole and partial(_reversed_whole, whole, last),
-            )
-    elif "MATLAB_sparse" in item.attrs:
-        tree.leave_out(path, "it is sparse")
-    elif kind not in (*_NUMBERS, "struct", "cell", "char", *_OBJECTS):
-        tree.leave_out(path, OBJECT)
     else:
-        yield from variables.datasets(path, _Loader(tree, path).load(item, 0))
+        yield from variables.datasets(path, _Values(tree).value(item))
 
 
-def _holds_numbers(item: Any, kind: str) -> bool:
-    return isinstance(item, h5py.Dataset) and kind in _NUMBERS and not item.dtype.hasobject
+class _Values:
+    """Those within one variable."""
+
+    def __init__(self, tree: Tree) -> None:
+        self._tree = tree
+        self._places: dict[int, tuple[int, Any]] = {}
+
+    def value(self, item: Any, place: tuple[int, Any] = (0, None)) -> Any:
+        """`place` is the container that led here, and the index or field within it."""
+        kind = _class_of(item)
+        if "MATLAB_sparse" in item.attrs:
+            return contents.SPARSE
+        if kind not in (*_NUMBERS, "struct", "cell", "char", "canonical empty", *CLASSES):
+            return contents.OBJECT
+        if item.attrs.get("MATLAB_empty"):
+            return np.empty(0, np.str_ if kind == "char" else np.float64)
+        if isinstance(item, h5py.Group):
+            return self._struct(item, self._entered(item, place)) if kind == "struct" else contents.OBJECT
+        if problem := self._tree.problem(item):
+            return Unreadable(problem)
+        if item.dtype.hasobject:
+            references, address = self.references(item), self._entered(item, place)
+            return Cells(
+                len(references), lambda index: self.value(self._tree.root[references[index]], (address, index))
+            )
+        array = _transposed(self._tree.dataset((), item))
+        if kind == "char":
+            return contents.text_rows(array)
+        if array.dtype.names == ("real", "imag"):
+            array = array.map(lambda values: contents.as_complex(values["real"], values["imag"]))
+        is_small = array.shape and 0 < item.nbytes <= contents.SMALL_BYTES and self._tree.is_whole(item)
+        return loaded(array) if is_small else array
+
+    def references(self, item: h5py.Dataset) -> Values:
+        if self._tree.problem(item) or h5py.check_ref_dtype(item.dtype) is not h5py.Reference:
+            raise TypeError("cells that are not references")
+        if not self._tree.is_whole(item):
+            raise OSError("cut short")
+        return np.ravel(item[()])
+
+    def _struct(self, group: h5py.Group, address: int) -> dict[str, Any]:
+        fields = {name: self.value(field, (address, name)) for name, field in _fields(group).items()}
+        if _is_struct_array(group):
+            return fields
+        return {name: Cells(1, [value].__getitem__) for name, value in fields.items()}
+
+    def _entered(self, container: Any, place: tuple[int, Any]) -> int:
+        address: int = h5py.h5o.get_info(container.id).addr
+        if self._places.setdefault(address, place) != place:
+            raise LimitExceeded(f"The cells of {self._tree.recording.name} contain each other, or one cell twice.")
+        return address
+
+
+def _class_of(item: Any) -> str:
+    return attribute_text(item, "MATLAB_class")
 
 
 def _is_struct_array(group: h5py.Group) -> bool:
@@ -74,58 +113,11 @@ def _fields(group: h5py.Group) -> dict[str, Any]:
     return {name: group[name] for name in group if isinstance(group.get(name, getlink=True), h5py.HardLink)}
 
 
-def _transposed(dataset: Dataset, last: int, axis: int) -> Reader:
-    read = dataset.reader(last - axis)
-    return lambda start, stop: _complex_if_so(read(start, stop)).T
+def _transposed(dataset: Dataset) -> Array:
+    last, whole = len(dataset.shape) - 1, dataset.whole
 
+    def reader(axis: int) -> Reader:
+        read = dataset.reader(last - axis)
+        return lambda start, stop: read(start, stop).T
 
-def _reversed_whole(whole: Any, last: int, axis: int) -> int:
-    return int(whole(last - axis))
-
-
-def _complex_if_so(values: Values) -> Values:
-    return values["real"] + 1j * values["imag"] if values.dtype.names == ("real", "imag") else values
-
-
-class _Loader:
-    """A variable as SciPy would give it from an older file. What cannot be read is None."""
-
-    def __init__(self, tree: hdf5.Tree, path: Scope) -> None:
-        self._tree, self._path = tree, path
-        self._containers: set[Any] = set()
-
-    def load(self, item: Any, depth: int) -> Any:
-        kind = hdf5.attribute_text(item, "MATLAB_class")
-        if item.attrs.get("MATLAB_empty"):
-            return np.empty(0, np.str_ if kind == "char" else np.float64)
-        if isinstance(item, h5py.Group):
-            return self._struct(item, depth) if kind == "struct" else None
-        if not self._tree.is_readable(self._path, item):
-            return None
-        if not self._tree.is_whole(item):
-            raise OSError("cut short")
-        values = item[()].T
-        if kind == "char":
-            rows = np.ascontiguousarray(values, "<u2")
-            return np.array([row.tobytes().decode("utf-16-le", "backslashreplace") for row in rows], np.str_)
-        if not values.dtype.hasobject:
-            return _complex_if_so(values) if kind in (*_NUMBERS, *_OBJECTS) else None
-        self._enter(item, depth)
-        cells = np.empty(values.shape, object)
-        for index, reference in np.ndenumerate(values):
-            cells[index] = self.load(self._tree.root[reference], depth + 1)
-        return cells
-
-    def _struct(self, group: h5py.Group, depth: int) -> Values:
-        self._enter(group, depth)
-        fields = {name: self.load(field, depth + 1) for name, field in _fields(group).items()}
-        is_array = _is_struct_array(group)
-        struct = np.empty(next(iter(fields.values())).shape if is_array else 1, [(name, object) for name in fields])
-        for name, value in fields.items():
-            struct[name][... if is_array else 0] = value
-        return struct
-
-    def _enter(self, container: Any, depth: int) -> None:
-        if depth > limits.NESTING_DEPTH or container.id in self._containers:
-            raise LimitExceeded(f"The cells of {self._tree.recording.name} are nested too deeply, or in a circle.")
-        self._containers.add(container.id)
+    return Array(dataset.shape[::-1], dataset.dtype, reader, whole and (lambda axis: whole(last - axis)))
