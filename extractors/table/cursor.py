@@ -1,8 +1,7 @@
 """Which rows are new: the window from `START` to `END`, and the cursor that earlier runs left."""
 
-import hashlib
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from decimal import Context, Decimal
 from typing import Literal
 
@@ -17,6 +16,7 @@ from extractors.table import arrays, numbers
 from extractors.table.arrays import Ints, Mask
 from extractors.table.batch import Batch, Column
 from extractors.table.datetimes import SECOND, format_instant, parse_instant, parse_times
+from extractors.table.fingerprints import fingerprints, number_columns
 from extractors.table.text import as_text
 from extractors.table.zones import instant_of, offset_at
 
@@ -36,6 +36,8 @@ class Mark(Model):
     """Every row below this value is delivered. It is spelled as the source spelled it, to be sent back."""
     delivered: dict[str, dict[str, int]] = {}  # noqa: RUF012 (Pydantic copies it)
     """For each key from the floor up, the fingerprints of its delivered rows, with how many there were of each."""
+    numbers: tuple[str, ...] | None = None
+    """The columns that held numbers in any of those rows, should they turn to text. Older files do not say."""
 
 
 class Cursor:
@@ -127,7 +129,8 @@ class Cursor:
             wanted &= self._at_least(keys, self._key(self._saved.floor))
         if self._highest_delivered is not None:
             doubtful = wanted & arrays.to_mask(pc.less_equal(keys, self._scalar(self._highest_delivered)))
-            for row, entry in zip(np.flatnonzero(doubtful), _entries(keys, rows, doubtful), strict=True):
+            entries = _entries(keys, rows, doubtful, self._saved.numbers or ())
+            for row, entry in zip(np.flatnonzero(doubtful), entries, strict=True):
                 if self._expected[entry] > 0:
                     self._expected[entry] -= 1
                     wanted[row] = False
@@ -158,15 +161,18 @@ class Cursor:
         floor = self.mark.floor if self.mark else None
         if not (was_cut and self._may_be_cut) and (floor is None or _below(self._key(floor), self._floor())):
             floor = self._spelled(self._floor()) if self._lookback else self._high[1]
-        delivered = {key: Counter(rows) for key, rows in (self.mark.delivered if self.mark else {}).items()}
         lowest = None if floor is None else self._key(floor)
+        earlier = self.mark.delivered if self.mark else {}
+        delivered = {key: Counter(rows) for key, rows in earlier.items() if not _below(self._from_stored(key), lowest)}
+        known = self.mark.numbers if self.mark and delivered else ()
+        present = (number_columns(rows) for _, rows in self._recent)
+        once_numbers = None if known is None else tuple(sorted(set(known).union(*present)))
         for keys, rows in self._recent:
             needed = np.ones(len(keys), np.bool_) if lowest is None else self._at_least(keys, lowest)
-            for key, row in _entries(keys, rows, needed):
+            for key, row in _entries(keys, rows, needed, once_numbers or ()):
                 delivered.setdefault(key, Counter())[row] += 1
-        kept = {key: dict(rows) for key, rows in delivered.items() if not _below(self._from_stored(key), lowest)}
-        self._check_size(sum(map(len, kept.values())))
-        self.mark = Mark(kind=self._kind, floor=floor, delivered=kept)
+        self._check_size(sum(map(len, delivered.values())))
+        self.mark = Mark(kind=self._kind, floor=floor, delivered=dict(delivered), numbers=once_numbers)
 
     def _floor(self) -> Key:
         assert self._high is not None
@@ -233,19 +239,10 @@ def _part(keys: pa.Array, rows: Mapping[str, pa.Array], mask: Mask) -> tuple[pa.
     return arrays.keep(keys, mask), {name: arrays.keep(column, mask) for name, column in rows.items()}
 
 
-def _entries(keys: pa.Array, rows: Mapping[str, pa.Array], mask: Mask) -> Iterator[tuple[str, str]]:
-    """Each row's key and fingerprint. State files hold these, so the recipe must never change: it leaves out nulls
-    and the order of columns, and spells a whole float as an integer, so that a wider table still matches."""
-    if not mask.any():
-        return
-    keys, columns = _part(keys, rows, mask)
-    names = sorted(columns)
-    for key, *cells in zip(keys.to_pylist(), *(_cells(columns[name]) for name in names), strict=True):
-        text = "\0".join(f"{name}\0{cell}" for name, cell in zip(names, cells, strict=True) if cell is not None)
-        yield _stored(key), hashlib.blake2b(text.encode(), digest_size=12).hexdigest()
-
-
-def _cells(column: pa.Array) -> list[object]:
-    if not pa.types.is_floating(column.type):
-        return list(as_text(column).to_pylist())
-    return [int(value) if value is not None and value.is_integer() else value for value in column.to_pylist()]
+def _entries(
+    keys: pa.Array, rows: Mapping[str, pa.Array], mask: Mask, once_numbers: Collection[str]
+) -> Iterator[tuple[str, str]]:
+    """Each row's key and fingerprint."""
+    if mask.any():
+        keys, columns = _part(keys, rows, mask)
+        yield from zip(map(_stored, keys.to_pylist()), fingerprints(columns, len(keys), once_numbers), strict=True)

@@ -1,12 +1,13 @@
 import itertools
 import json
 
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from extractors.errors import InvalidConfig, MalformedInput
-from extractors.table.batch import Table
+from extractors.table.batch import Batch, Syntax, Table, Written
 from tests.support.files import SECOND, T0
 from tests.support.memory_source import run_reader
 
@@ -122,3 +123,33 @@ def test_state_that_is_foreign_damaged_or_newer_is_refused(tmp_path):
     state.write_text(json.dumps(json.loads(saved) | {"version": 2}))
     with pytest.raises(InvalidConfig, match="later release"):
         sync.run()
+
+
+@pytest.mark.parametrize("keep_types", [False, True])
+@pytest.mark.parametrize(
+    ("syntax", "early", "late"),
+    [
+        (Syntax.DECIMAL, ["1.50", "2.00", "0.00000010", "-0.0"], "1.12345678901234567891"),
+        (Syntax.PLAIN, ["1e23", "1e-7", "0.10000000000000001", "NaN", "-Infinity", "N/A"], "high"),
+        (Syntax.PLAIN, [str(2**53 + 1), "+5", "null"], "0.5"),
+        (Syntax.JSON, ["true", "false"], "maybe"),
+    ],
+)
+def test_a_tied_row_is_known_after_its_column_turns_to_text(tmp_path, syntax, early, late, keep_types):
+    def run(name, values):
+        columns = {"seen": pa.array([1] * len(values)), "v": Written(pa.array(values), syntax)}
+        table = Table("rows", [Batch(columns, len(values))], live=True)
+        job = {"state_url": tmp_path / "state.json", "cursor_column": "seen", "keep_types": keep_types}
+        return run_reader(lambda *_: [table], tmp_path / name, timestamp_column="@now", **job).columns.get("v", [])
+
+    assert len(run("first", early)) == len(early)
+    assert run("second", [late, *early]) == [late]
+    assert run("third", ["007", late, *early]) == ["007"]
+
+
+def test_spellings_count_in_a_column_that_was_always_text(tmp_path):
+    sync = Sync(tmp_path)
+    sync.rows = [{"time": T0, "seen": 1, "id": "1.1"}]
+    assert sync.run() == ["1.1"]
+    sync.rows.insert(0, {"time": T0, "seen": 1, "id": "1.10"})
+    assert sync.run() == ["1.10"]
