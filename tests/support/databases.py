@@ -1,15 +1,18 @@
-"""Real PostgreSQL, MySQL and MongoDB servers, as context managers and as fixtures."""
+"""Real PostgreSQL, MySQL, MariaDB and MongoDB servers, as context managers and as fixtures."""
 
 import atexit
 import functools
+import shutil
+import subprocess
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
+from tests.support import debian
 from tests.support.servers import accepts, free_port, program, serving, wait_until
-from tests.support.unprivileged import AS_ACCOUNT, call, server_folder
+from tests.support.unprivileged import ACCOUNT, AS_ACCOUNT, call, server_folder
 
 USER, PASSWORD = "tester", "quartz-heron-77"
 
@@ -40,7 +43,7 @@ class Postgres(SqlServer):
     def connect(self):
         import psycopg
 
-        return psycopg.connect(self.url, autocommit=True)
+        return psycopg.connect(self.url, autocommit=True, options="-c TimeZone=UTC")
 
 
 class MySql(SqlServer):
@@ -49,7 +52,7 @@ class MySql(SqlServer):
     def connect(self):
         import pymysql
 
-        login = {"user": USER, "password": PASSWORD, "database": self.database}
+        login = {"user": USER, "password": PASSWORD, "database": self.database, "init_command": "set time_zone = '+00:00'"}
         return pymysql.connect(host="127.0.0.1", port=self.port, autocommit=True, local_infile=True, **login)
 
 
@@ -83,16 +86,35 @@ def mysql_server():
     with server_folder() as folder:
         base = [program("mysqld"), "--no-defaults", f"--datadir={folder}/data", "--innodb-flush-method=nosync"]
         call(folder, *base, "--initialize-insecure")
-        (folder / "setup.sql").write_text(
-            f"create database plant;\ncreate user {USER} identified by '{PASSWORD}';\n"
-            f"grant all on *.* to {USER} with grant option;\n"
-        )
-        server = MySql(free_port(), folder)
-        command = [*base, "--bind-address=127.0.0.1", f"--port={server.port}", f"--socket={folder}/socket"]
-        command += ["--mysqlx=OFF", "--performance-schema=OFF", "--skip-log-bin", "--local-infile=ON"]
-        command += [f"--init-file={folder}/setup.sql", f"--secure-file-priv={folder}"]
-        with serving(command, folder, lambda: server.execute("select 1"), **AS_ACCOUNT):
-            yield server
+        yield from _serve_mysql(folder, [*base, "--mysqlx=OFF", "--performance-schema=OFF"])
+
+
+@contextmanager
+def mariadb_server():
+    """Debian's, since conda-forge has none. That package starts no service."""
+    debian.install("mariadb-server-core")
+    with server_folder() as folder:
+        (folder / "data").mkdir()
+        shutil.chown(folder / "data", ACCOUNT.pw_uid, ACCOUNT.pw_gid)
+        base = ["/usr/sbin/mariadbd", "--no-defaults", f"--datadir={folder}/data", "--innodb-log-file-size=8M"]
+        base += ["--character-set-server=utf8mb4", "--max-allowed-packet=64M", "--innodb-flush-method=nosync"]
+        scripts = sorted(Path("/usr/share/mysql").glob("*_system_tables*.sql"))
+        setup = "create database mysql;\nuse mysql;\n" + "".join(script.read_text() for script in scripts)
+        subprocess.run([*base, "--bootstrap"], input=setup.encode(), capture_output=True, check=True, **AS_ACCOUNT)
+        yield from _serve_mysql(folder, [*base, "--skip-name-resolve"])
+
+
+def _serve_mysql(folder, command):
+    (folder / "setup.sql").write_text(
+        f"create database plant;\ncreate user {USER} identified by '{PASSWORD}';\n"
+        f"grant all on *.* to {USER} with grant option;\n"
+    )
+    server = MySql(free_port(), folder)
+    command += ["--bind-address=127.0.0.1", f"--port={server.port}", f"--socket={folder}/socket", "--skip-log-bin"]
+    command += ["--default-time-zone=+05:30"]  # so that a reader which left the session's zone alone would be wrong
+    command += ["--local-infile=ON", f"--init-file={folder}/setup.sql", f"--secure-file-priv={folder}"]
+    with serving(command, folder, lambda: server.execute("select 1"), **AS_ACCOUNT):
+        yield server
 
 
 @contextmanager
@@ -129,6 +151,11 @@ def postgres():
 @pytest.fixture
 def mysql():
     return _shared(mysql_server)
+
+
+@pytest.fixture
+def mariadb():
+    return _shared(mariadb_server)
 
 
 @pytest.fixture

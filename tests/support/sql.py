@@ -17,7 +17,7 @@ from tests.support import debian
 
 EXTERNAL = {name: f"EXTRACTORS_TEST_{name.upper()}_URL" for name in ("sqlserver", "oracle")}
 SQL_SERVER_LIBRARIES = ["libltdl7", "libkrb5-3", "libgssapi-krb5-2"]
-SERVERS = ["postgres", "mysql"]
+SERVERS = ["postgres", "mysql", "mariadb"]
 INSTALLED = [*SERVERS, "sqlite"]
 ENGINES = [*INSTALLED, *(pytest.param(name, marks=pytest.mark.needs_external_server) for name in EXTERNAL)]
 
@@ -69,6 +69,7 @@ class ExternalServer:
 @dataclass(frozen=True)
 class Database:
     engine: str
+    """MariaDB counts as `mysql`."""
     server: object
     folder: Path
     table: str
@@ -78,7 +79,7 @@ class Database:
         folder, table = request.getfixturevalue("tmp_path"), f"t_{uuid.uuid4().hex[:12]}"
         if engine not in EXTERNAL:
             server = SqliteFile(folder / "plant.db") if engine == "sqlite" else request.getfixturevalue(engine)
-            return cls(engine, server, folder, table)
+            return cls("mysql" if engine == "mariadb" else engine, server, folder, table)
         if EXTERNAL[engine] not in os.environ:
             pytest.skip(f"{EXTERNAL[engine]} is not set")
         debian.install(*SQL_SERVER_LIBRARIES)

@@ -10,8 +10,11 @@ from extractors.parallel import close_iterator
 
 T = TypeVar("T")
 
+CANCEL_SECONDS = 5
+GATHER_SECONDS = 0.001
+"""How long a reader that has caught up lets rows gather. Waking for each packet slows both it and the server."""
+
 _AHEAD = 2
-_CANCEL_SECONDS = 5
 
 
 class Fetcher(Generic[T]):
@@ -39,7 +42,7 @@ class Fetcher(Generic[T]):
                 with suppress(Exception):  # the connection may be gone already
                     self._cancel()
             self._room.release()
-            self._thread.join(_CANCEL_SECONDS)
+            self._thread.join(CANCEL_SECONDS)
         return not self._thread.is_alive()
 
     def _fetch(self) -> None:

@@ -20,6 +20,12 @@ DAY_MICROSECONDS = 86_400_000_000
 
 _FIRST_DAY, _LAST_DAY = -719_162, 2_932_896  # the years 1 to 9999
 _DAYS_IN_400_YEARS = 146_097
+_BYTES_PER_COLUMN, _MOST_BLOCK_BYTES = 16 << 10, 6 << 20
+
+
+def block_bytes(columns: int) -> int:
+    """Each column of each block costs some calls from Python, so a wide table comes in larger blocks."""
+    return min(max(CHUNK_BYTES, columns * _BYTES_PER_COLUMN), _MOST_BLOCK_BYTES)
 
 
 class Wire:
@@ -47,6 +53,13 @@ def utf8(values: pa.Array, column: str) -> pa.Array:
 
 def not_text(column: str) -> MalformedInput:
     return MalformedInput(f"{shown(column)} holds bytes that are not valid text. Leave it out, or select it as hex.")
+
+
+def uuids(digits: pa.Array) -> pa.Array:
+    """From 32 hex digits each."""
+    offsets, data = arrays.text_bytes(digits)
+    dashed = np.insert(data.reshape(-1, 32), [8, 12, 16, 20], ord("-"), axis=1)
+    return arrays.from_offsets(offsets // 32 * 36, dashed.ravel(), arrays.validity(digits))
 
 
 def spread(values: pa.Array, present: Mask) -> pa.Array:

@@ -18,6 +18,10 @@ NESTING_COMMENT = r"--[^\r\n]*|/\*(?:(?!/\*|\*/).|/\*.*?\*/)*+\*/"
 
 _NAME_PART = rf'{QUOTED_NAME}|[^."]+'
 _MOST_DIGITS = 30
+_NAME = r'(?:\w+|"[^"]+"|`[^`]+`)'
+_PLAIN_SCAN = re.compile(
+    rf"\s*select\s+(?!distinct\b)(?:\*|{_NAME}(?:\s*,\s*{_NAME})*)\s+from\s+((?:{_NAME}\.)?{_NAME})\s*", re.I
+)
 _PLACEHOLDER = r"%\((?P<name>[^()\s]+)\)s"
 _DB_API_TEXT = r"(?:[^%]|%%)*+"
 
@@ -74,6 +78,12 @@ class Statement:
         """
         bound, first = (part for part in self.parts if isinstance(part, Bound)), dict[int, int]()
         return [first.setdefault(id(part), number) for number, part in enumerate(bound, 1)]
+
+    @property
+    def scanned_table(self) -> str | None:
+        """The table or view, as written, if all that this does is select columns of it."""
+        scan = _PLAIN_SCAN.fullmatch(self.text())
+        return scan[1] if scan else None
 
     def shared_text(self, placeholder: Callable[[int], str]) -> str:
         places = self.first_places

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.databases import mysql, postgres  # noqa: F401
+from tests.support.databases import mariadb, mysql, postgres  # noqa: F401
 from tests.support.sql import ENGINES, Database
 
 

@@ -2,7 +2,7 @@ import pytest
 
 from extractors.errors import ExtractionError, InvalidConfig, RequestRejected, SourceNotFound
 from tests.support.files import SECOND, T0
-from tests.support.sql import INSTALLED
+from tests.support.sql import INSTALLED, SERVERS
 
 AWKWARD = "o'clock\\'); -- 100% %(x)s :y ? $1 é☃"
 installed = pytest.mark.parametrize("db", INSTALLED, indirect=True)
@@ -120,7 +120,7 @@ def test_nothing_is_written(db, query):
     assert db.execute("select count(*) from THE_TABLE") == [(3,)]
 
 
-@pytest.mark.parametrize("db", ["postgres", "mysql"], indirect=True)
+@pytest.mark.parametrize("db", SERVERS, indirect=True)
 def test_not_even_a_function_can_write(db):
     body = {
         "postgres": "language sql as 'delete from THE_TABLE returning 1'",

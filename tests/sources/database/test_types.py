@@ -78,7 +78,7 @@ MYSQL = [
         ["'2024-05-14 08:00:00.000001'", "'1000-01-01'", "null"],
         ["2024-05-14T08:00:00.000001", "1000-01-01T00:00:00", None],
     ),
-    ("timestamp null", ["'2024-05-14 10:00:00+02:00'"], ["2024-05-14T08:00:00Z"]),
+    ("timestamp null", ["'2024-05-14 08:00:00'"], ["2024-05-14T08:00:00Z"]),
     ("time(6)", ["'08:00:00.25'", "'00:00'"], ["08:00:00.25", "00:00:00"]),
     (
         "time(6)",
@@ -125,6 +125,7 @@ CASES = [
     for engine, cases, external in [
         ("postgres", POSTGRES, False),
         ("mysql", MYSQL, False),
+        ("mariadb", MYSQL, False),
         ("sqlite", SQLITE, False),
         ("sqlserver", SQLSERVER, True),
         ("oracle", ORACLE, True),
@@ -161,7 +162,7 @@ def test_enums_domains_and_composites(db):
     assert list(map(json.loads, db.values(f"c_{name}", "row(1, null)").to_pylist())) == [{"a": 1, "b": None}]
 
 
-@on("postgres", "mysql")
+@on("postgres", "mysql", "mariadb")
 def test_keep_types_keeps_decimals_dates_and_times(db):
     def kept(*column):
         return db.values(*column, keep_types=True).to_pylist()
@@ -169,7 +170,7 @@ def test_keep_types_keeps_decimals_dates_and_times(db):
     zoned = "timestamptz" if db.engine == "postgres" else "timestamp"
     assert kept("decimal(38,9)", LONG, "-0.5", "null") == [Decimal(LONG), Decimal("-0.5"), None]
     assert kept("date", "'2024-02-29'") == [date(2024, 2, 29)]
-    assert kept(zoned, "'2024-05-14 10:00:00+02:00'") == [datetime(2024, 5, 14, 8, tzinfo=UTC)]
+    assert kept(zoned, "'2024-05-14 08:00:00'") == [datetime(2024, 5, 14, 8, tzinfo=UTC)]
 
 
 @on("postgres")
@@ -192,22 +193,22 @@ def test_one_late_value_makes_its_whole_column_exact_text(db, keep_types):
     assert [Decimal(table["amount"][row].as_py()) for row in (0, -1)] == [Decimal("0.5"), Decimal(LONG)]
 
 
-@on("postgres", "mysql")
+@on("postgres", "mysql", "mariadb")
 def test_timezone_places_naive_times_only(db):
     zoned = "timestamptz" if db.engine == "postgres" else "timestamp"
     db.execute(f"create table THE_TABLE (wall TIME_TYPE, instant {zoned})")
-    db.insert("'2024-05-14 02:00:00', '2024-05-14 10:00:00+02:00'")
+    db.insert("'2024-05-14 02:00:00', '2024-05-14 08:00:00'")
     for column in ("wall", "instant"):
         assert db.extract(timestamp_column=column, timezone="America/Denver").columns["timestamp"] == [T0]
 
 
-@on("mysql")
+@on("mysql", "mariadb")
 def test_zero_and_impossible_dates_stay_as_stored(db):
     db.execute(
         "set sql_mode = 'ALLOW_INVALID_DATES'",
         "create table THE_TABLE (d date, dt datetime, ts timestamp null)",
         "insert into THE_TABLE values ('0000-00-00', '0000-00-00', '0000-00-00'), (null, null, null), "
-        "('2023-02-29', '2024-00-10 08:00:00', null), ('2024-02-29', '2024-05-14', '2024-05-14 08:00:00+00:00')",
+        "('2023-02-29', '2024-00-10 08:00:00', null), ('2024-02-29', '2024-05-14', '2024-05-14 08:00:00')",
     )
     columns = db.extract(timestamp_column="@now").columns
     assert columns["d"] == ["0000-00-00", None, "2023-02-29", "2024-02-29"]
@@ -217,7 +218,7 @@ def test_zero_and_impossible_dates_stay_as_stored(db):
         db.extract(timestamp_column="ts")
 
 
-@on("mysql")
+@on("mysql", "mariadb")
 @pytest.mark.parametrize("size", [2**24 - 1 - 14, 2**24 + 5])
 def test_a_row_longer_than_a_packet(db, size):
     query = f"select 1 as n, 'a' as v union all select 2, repeat('b', {size}) union all select 3, 'c'"
@@ -277,14 +278,14 @@ def test_arrays_of_a_schemas_own_types_stay_exact(db):
         assert db.values(kind, literal, keep_types=True).to_pylist() == [expected]
 
 
-@pytest.mark.parametrize("db", ["mysql"], indirect=True)
+@on("mysql", "mariadb")
 def test_mysql_neither_pads_a_decimal_nor_cuts_a_group(db):
     assert db.values("decimal(8,2) zerofill", "1.5", "0", "100").to_pylist() == [1.5, 0.0, 100.0]
     query = "select group_concat(repeat('x', 900) separator '') v from THE_TABLE"
     assert db.extract(query).columns["v"] == ["x" * 2700]
 
 
-@pytest.mark.parametrize("db", ["mysql"], indirect=True)
+@on("mysql", "mariadb")
 def test_a_value_that_mysql_gives_up_on_is_not_null(db):
     with pytest.raises(LimitExceeded, match="max_allowed_packet"):
         db.extract("select repeat('x', @@max_allowed_packet + 1) v")

@@ -1,0 +1,67 @@
+"""Rows of PostgreSQL's binary COPY to columns, by stepping through all the rows of a block at once."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from extractors.clients.databases import values
+from extractors.clients.databases.values import Wire
+from extractors.sources.database.engine import Field, output_names
+from extractors.table import arrays
+from extractors.table.arrays import Ints, Mask
+from extractors.table.batch import Batch, Column, Syntax, Written
+from extractors.table.text import as_text
+
+_TIMES = {"timestamp": ">i8", "timestamptz": ">i8", "date": ">i4"}
+_FIXED = {"int2": ">i2", "int4": ">i4", "int8": ">i8", "oid": ">u4", "float4": ">f4", "float8": ">f8", "bool": "?"}
+_SELECTED_AS = {
+    **dict.fromkeys((*_FIXED, *_TIMES, "text", "varchar", "bpchar", "bytea", "uuid", "json"), "{0}"),
+    **dict.fromkeys(("numeric", "jsonb", "interval"), "{0}::text"),
+    **dict.fromkeys(("list", "exact list", "record"), "pg_catalog.to_json({0})"),
+    "money": "{0}::numeric::text",
+    "money list": "pg_catalog.to_json({0}::numeric[])",
+}
+_AS_PRINTED = "CASE WHEN {0} IS NOT NULL THEN pg_catalog.concat({0}) END"
+_DAYS_BEFORE_2000 = 10_957
+_COUNT_BYTES, _LENGTH_BYTES = 2, 4
+
+
+def selected(column: str, field: Field) -> str:
+    """The server prints each type whose binary form is not read here."""
+    return _SELECTED_AS.get(field.type, _AS_PRINTED).format(column)
+
+
+def decode(data: bytes, starts: Ints, fields: Sequence[Field], keep_types: bool) -> Batch:
+    wire, ends = Wire(data), starts + _COUNT_BYTES
+    columns: dict[str, Column] = {}
+    for name, field in zip(output_names(fields), fields, strict=True):
+        lengths = wire.read(ends, ">i4").astype(np.int64)
+        valid, starts = lengths >= 0, ends + _LENGTH_BYTES
+        ends = starts + np.maximum(lengths, 0)
+        if dtype := _FIXED.get(field.type):
+            columns[name] = arrays.from_numpy(wire.read(starts, dtype), None if valid.all() else valid)
+        elif dtype := _TIMES.get(field.type):
+            columns[name] = _moments(wire.read(starts, dtype).astype(np.int64), valid, field.type)
+        else:
+            columns[name] = _variable(arrays.nullify(wire.binary(starts, ends), ~valid), field, keep_types)
+    return Batch(columns, len(starts))
+
+
+def _variable(raw: pa.Array, field: Field, keep_types: bool) -> Column:
+    if field.type == "bytea":
+        return raw
+    if field.type == "uuid":
+        return values.uuids(as_text(raw))
+    text = values.utf8(raw, field.name)
+    if field.type in ("numeric", "money"):
+        return values.decimals(text, keep_types)
+    return Written(text, Syntax.JSON) if field.type == "list" else text
+
+
+def _moments(ticks: Ints, valid: Mask, kind: str) -> pa.Array:
+    ends = np.iinfo(np.dtype(_TIMES[kind]))
+    infinite = valid & ((ticks == ends.min) | (ticks == ends.max))
+    days, clock = (ticks, None) if kind == "date" else np.divmod(ticks, values.DAY_MICROSECONDS)
+    finite = values.moments(days + _DAYS_BEFORE_2000, clock, valid & ~infinite, zoned=kind == "timestamptz")
+    return values.patched(finite, infinite, np.where(ticks[infinite] < 0, "-infinity", "infinity").tolist())
