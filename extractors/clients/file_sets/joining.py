@@ -5,15 +5,16 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from extractors.clients.file_sets.headers import Header, list_items
+from extractors.clients.file_sets.headers import Header, json_records
 from extractors.clients.file_sets.tags import Somewhere
-from extractors.errors import ExtractionError
 from extractors.formats.blocks import Block
 from extractors.table.batch import Batch, Column, Written
+from extractors.table.flatten import to_batch
 
 Locate = Callable[[int], tuple[str, str | None]]
 
@@ -21,18 +22,14 @@ Locate = Callable[[int], tuple[str, str | None]]
 def join_text(header: Header, names: Sequence[str], files: Sequence[bytes]) -> tuple[Batch, list[int]] | None:
     """The rows of these files, and how many each has. None unless every line below the headers is one good row."""
     if header.is_list:
-        rows = [len(list_items(data)) for data in files]
-        block = Block(names[0], b",".join(data.rstrip()[1:-1].strip() for data in files))
+        rows = [len(json_records(data)) if data.startswith(b"[") else 1 for data in files]
+        joined = b",".join(data.rstrip()[1:-1].strip() if data.startswith(b"[") else data.rstrip() for data in files)
     else:
-        bodies = [header.above.sub(b"", data, count=1) + (b"" if data.endswith(b"\n") else b"\n") for data in files]
+        bodies = [_whole_lines(header.above.sub(b"", data, count=1)) for data in files]
         rows, joined = [body.count(b"\n") for body in bodies], b"".join(bodies)
         if b"\x1a" in joined or (b"\r" in joined and joined.count(b"\r") != joined.count(b"\r\n")):
             return None
-        block = Block(names[0], joined, line_breaks=sum(rows))
-    try:
-        batch = header.parse(block)
-    except ExtractionError:
-        return None
+    batch = header.parse(Block(names[0], joined))
     if batch.rows != sum(rows) or batch.rejects or +batch.counts or batch.columns.keys() != header.names:
         return None
     batch.counts = +Counter({"preamble lines skipped": header.skipped_lines * len(files)})
@@ -43,13 +40,23 @@ def join_text(header: Header, names: Sequence[str], files: Sequence[bytes]) -> t
     return batch, rows
 
 
+def _whole_lines(text: bytes) -> bytes:
+    """With one line break at the end."""
+    if text.endswith(b"\n") and not text.endswith((b"\n\n", b"\n\r\n")):
+        return text
+    return text.rstrip(b"\r\n") + (b"\r\n" if b"\r" in text else b"\n")
+
+
 def signature(batch: Batch) -> Hashable:
     """Equal for batches that `join_batches` can join."""
     kinds = (column.syntax if isinstance(column, Written) else column.type for column in batch.columns.values())
     return tuple(batch.columns), tuple(kinds), batch.live
 
 
-def join_batches(names: Sequence[str], batches: Sequence[Batch]) -> tuple[Batch, list[int]]:
+def join_batches(names: Sequence[str], batches: Sequence[Any]) -> tuple[Batch, list[int]] | None:
+    """All are Arrow batches of one schema, or all have one `signature`."""
+    if isinstance(batches[0], pa.RecordBatch):
+        return _join_arrow(names, batches)
     first, rows = batches[0], [batch.rows for batch in batches]
     columns = {name: _joined([batch.columns[name] for batch in batches]) for name in first.columns}
     locators = [batch.locate or Somewhere(name) for name, batch in zip(names, batches, strict=True)]
@@ -58,6 +65,16 @@ def join_batches(names: Sequence[str], batches: Sequence[Batch]) -> tuple[Batch,
     return Batch(
         columns, sum(rows), first.units, counts=counts, locate=locate, layout=first.layout, live=first.live
     ), rows
+
+
+def _join_arrow(names: Sequence[str], batches: Sequence[pa.RecordBatch]) -> tuple[Batch, list[int]] | None:
+    try:
+        batch = to_batch(pa.Table.from_batches(batches))
+    except pa.ArrowInvalid:  # their dictionaries together outgrow the type of the indices
+        return None
+    rows = [each.num_rows for each in batches]
+    batch.locate = _Within(_starts(rows), [Somewhere(name) for name in names])
+    return batch, rows
 
 
 def _joined(columns: Sequence[Column]) -> Column:

@@ -1,6 +1,7 @@
 """Files on this machine: finding, opening and moving them."""
 
 import errno
+import io
 import os
 import shutil
 import stat
@@ -14,7 +15,7 @@ from extractors.clients.file_sets.files import File, free_names
 from extractors.clients.file_sets.patterns import EVERYTHING, OwnFiles, Pattern, Progress, split_glob
 from extractors.errors import AccessDenied, ExtractionError, SourceUnavailable
 from extractors.formats.options import FormatOptions
-from extractors.formats.stream import Stream, open_path
+from extractors.formats.stream import CHUNK_BYTES, Stream, open_path
 from extractors.runtime.run import Run
 from extractors.runtime.storage import sync
 from extractors.scratch import writing
@@ -30,9 +31,21 @@ class Disk:
 
     def streams(self, files: Sequence[File]) -> Generator[Stream]:
         for file in files:
-            with open_path(Path(file.key) if self.copies is None else self.copies[file.key]) as stream:
+            path = file.key if self.copies is None else self.copies[file.key]
+            if file.size < CHUNK_BYTES and (data := _whole(path, file.size)) is not None:
+                yield Stream.of_bytes(file.name, data)
+                continue
+            with open_path(Path(path)) as stream:
                 stream.name = file.name
                 yield stream
+
+
+def _whole(path: str | Path, size: int) -> bytes | None:
+    """In a third of the time that a stream takes. None unless it can be read, and still has that size."""
+    with suppress(OSError), io.FileIO(path) as file:
+        if len(data := file.read(size + 1)) == size:
+            return data
+    return None
 
 
 def version_of(status: os.stat_result) -> str:

@@ -53,7 +53,8 @@ class Bucket:
         with closing(ordered_map(self._block, spans, connections)) as blocks:
             for file in files:
                 own = itertools.islice(blocks, len(range(0, file.size, _BLOCK_BYTES)))
-                yield Stream.of_blocks(file.name, own)
+                is_small = file.size <= _BLOCK_BYTES  # so a Parquet or zip object needs no scratch file
+                yield Stream.of_bytes(file.name, b"".join(own)) if is_small else Stream.of_blocks(file.name, own)
                 for _ in own:
                     pass
 

@@ -11,7 +11,7 @@ from functools import partial
 
 from extractors.clients.file_sets.files import File, SetSettings
 from extractors.clients.file_sets.shapes import Shape
-from extractors.clients.file_sets.sorting import Piece, Sorter
+from extractors.clients.file_sets.sorting import Piece, pieces_of
 from extractors.clients.file_sets.tags import tagged
 from extractors.clients.file_sets.unpacking import LeftOut, Member, unpacked
 from extractors.clients.recordings import read_recording
@@ -74,7 +74,7 @@ class SetReader:
                     yield member
 
         with closing(unpacked(files, self._settings, self.left_out)) as members:
-            yield from Sorter(self._settings).pieces(tabular(members))
+            yield from pieces_of(tabular(members), self._settings)
 
     def _table(self, first: Piece, chunks: Callable[[], Iterator[Chunk]]) -> Table:
         family, sheet = first.shape.family, first.part.sheet
