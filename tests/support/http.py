@@ -48,7 +48,7 @@ class Seen:
 @dataclass
 class Reply:
     body: Any = b""
-    """Bytes or text; a dict or list, sent as JSON; or an iterator of bytes, sent in chunks as they come."""
+    """Bytes or text; a dict or list, sent as JSON; or an iterator of bytes, sent as they come."""
     status: int = 200
     headers: dict = field(default_factory=dict)
     cut_at: int | None = None
@@ -113,6 +113,9 @@ class _Handler(BaseHTTPRequestHandler):
             return
         if isinstance(body, bytes):
             self.wfile.write(body[: reply.cut_at])
+            return
+        if reply.headers.get("Content-Length"):
+            self.wfile.writelines(body)
             return
         for block in filter(None, body):
             self.wfile.write(b"%x\r\n%b\r\n" % (len(block), block))
