@@ -81,8 +81,10 @@ def workload(name):
     return register
 
 
-def peers_python():
-    lists = sorted((Path(__file__).parent / "peers").glob("*.txt"))
+def peers_python(peer):
+    """A peer listed in `peers/apart` has an environment of its own, as its pins would hold the others back."""
+    peers = Path(__file__).parent / "peers"
+    lists = list(peers.glob(f"apart/{peer.lower()}.txt")) or sorted(peers.glob("*.txt"))
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in lists)).hexdigest()[:8]
 
     def install(folder):
@@ -109,7 +111,7 @@ def measure(case, runs, interfaces=("cli",), only=None, caps=()):
                 case.before_each()
                 _read_into_cache(case.settings.get("source"))
                 command, env = (
-                    ([peers_python(), "-c", f"OUT = {str(out)!r}\n{peers[name]}"], {})
+                    ([peers_python(name), "-c", f"OUT = {str(out)!r}\n{peers[name]}"], {})
                     if name in peers
                     else _our_command(case, name, Path(folder), out, caps)
                 )

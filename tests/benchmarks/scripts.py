@@ -41,3 +41,28 @@ async def main():
     writer.close()
 asyncio.run(main())
 """
+
+
+def nodestream(extractor, setup=""):
+    """`setup` imports what `extractor` needs."""
+    return f"""
+import asyncio, pyarrow as pa, pyarrow.parquet as pq
+{setup}
+async def pages(records):
+    page = []
+    async for record in records:
+        page.append(record)
+        if len(page) == 50_000:
+            yield page
+            page = []
+    if page:
+        yield page
+async def main():
+    writer = None
+    async for page in pages({extractor}.extract_records()):
+        table = pa.Table.from_pylist(page, schema=writer and writer.schema)
+        writer = writer or pq.ParquetWriter(OUT + '/out.parquet', table.schema)
+        writer.write_table(table)
+    writer.close()
+asyncio.run(main())
+"""
