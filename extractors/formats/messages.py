@@ -10,7 +10,7 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from extractors import limits
-from extractors.formats.blocks import Block, Locator
+from extractors.formats.blocks import LF, Block, Locator
 from extractors.formats.delimited import reader as delimited
 from extractors.formats.delimited.dialect import Dialect, Layout
 from extractors.formats.delimited.quotes import find_quotes
@@ -105,7 +105,7 @@ def _one_object_each(objects: list[bytes]) -> Batch | None:
     # from the next. One that holds two objects gives too many rows.
     if (values[ends - lengths] != OPEN_OBJECT).any() or (values[ends - 1] != CLOSE_OBJECT).any():
         return None
-    if data.count(b"\n") >= len(objects):
+    if np.count_nonzero(values == LF) >= len(objects):
         return None
     batch = records.parse(Block(_NAME, data), in_list=False)
     return batch if batch.rows == len(objects) and not batch.rejects else None
@@ -153,7 +153,6 @@ def _csv_rows(bodies: list[bytes], indexes: list[int], dialect: Dialect, names: 
             return Reading(Batch({}, 0), np.empty(0, np.int64), bad)
         block = _Joined.of(list(itertools.compress(bodies, closed)), indexes, b"\n")
     block.data += b"\n"  # or the last line could be taken for one that was cut
-    block.line_breaks = block.data.count(b"\n")
     heading = Heading(unique_names(names), {}, 0, 1, len(names), (tuple(names),), None, len(names))
     layout = Layout(dialect, heading, 0, 1, frozenset(), 0, hash_starts_data=True, is_table=True)
     reading = block.traced(delimited.parse(block, layout))

@@ -23,6 +23,7 @@ from tests.support.http import Certificates
 from tests.support.servers import accepts, free_port, program, serving, wait_until
 
 USER, PASSWORD = "reader", "broker-password-123"
+READ_ONLY_USER = "onlooker"
 
 
 @dataclass
@@ -162,9 +163,19 @@ class RabbitMq(_Broker):
         self.url = f"amqp://{USER}:{PASSWORD}@127.0.0.1:{self.port}/"
         mapper_port, folder = free_port(), self.folder
         (folder / "plugins").write_text("[].")
+        writable = {USER: ".*", READ_ONLY_USER: "^$"}
+        definitions = {
+            "vhosts": [{"name": "/"}],
+            "users": [{"name": name, "password": PASSWORD, "tags": []} for name in writable],
+            "permissions": [
+                {"user": name, "vhost": "/", "configure": names, "write": names, "read": ".*"}
+                for name, names in writable.items()
+            ],
+        }
+        (folder / "users.json").write_text(json.dumps(definitions))
         (folder / "rabbitmq.conf").write_text(
             f"listeners.tcp.1=127.0.0.1:{self.port}\nlisteners.ssl.1=127.0.0.1:{self.tls_port}\n"
-            f"default_user={USER}\ndefault_pass={PASSWORD}\nssl_options.cacertfile={folder}/ca.pem\n"
+            f"load_definitions={folder}/users.json\nssl_options.cacertfile={folder}/ca.pem\n"
             f"ssl_options.certfile={folder}/server.pem\nssl_options.keyfile={folder}/server.key\n"
         )
         self._env = {
@@ -291,9 +302,9 @@ class Sqs:
         found = self.client.get_queue_attributes(QueueUrl=feed.settings["queue_url"], AttributeNames=["All"])
         return tuple(int(found["Attributes"][f"ApproximateNumberOfMessages{kind}"]) for kind in ("", "NotVisible"))
 
-    def feed(self, fifo=False):
+    def feed(self, fifo=False, **attributes):
         name = new_name() + ".fifo" * fifo
-        attributes = {"FifoQueue": "true", "ContentBasedDeduplication": "true"} if fifo else {}
+        attributes |= {"FifoQueue": "true", "ContentBasedDeduplication": "true"} if fifo else {}
         url = self.client.create_queue(QueueName=name, Attributes=attributes)["QueueUrl"]
 
         def publish(payloads, **options):

@@ -3,7 +3,7 @@
 import socket
 import threading
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass
@@ -11,9 +11,19 @@ class Relay:
     port: int
     server_port: int
     received: int = 0
+    ends: list = field(default_factory=list)
+
+    def cut(self):
+        _shut(self.ends)
 
     def url(self, url):
         return url.replace(f":{self.server_port}/", f":{self.port}/")
+
+
+def _shut(ends):
+    for end in ends:
+        with suppress(OSError):
+            end.shutdown(socket.SHUT_RDWR)
 
 
 @contextmanager
@@ -25,9 +35,7 @@ def relay(server_port, cut_after=float("inf")):
                 if counted and state.received > cut_after:
                     break
                 sink.sendall(data)
-        for end in (source, sink):
-            with suppress(OSError):
-                end.shutdown(socket.SHUT_RDWR)
+        _shut((source, sink))
         source.close()
 
     def accept():
@@ -35,6 +43,7 @@ def relay(server_port, cut_after=float("inf")):
             while True:
                 near = listener.accept()[0]
                 far = socket.create_connection(("127.0.0.1", server_port))
+                state.ends += near, far
                 for arguments in ((near, far, False), (far, near, True)):
                     arguments[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                     threading.Thread(target=copy, args=arguments, daemon=True).start()

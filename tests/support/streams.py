@@ -63,9 +63,9 @@ def following(feed, out, **settings):
         process.wait()
 
 
-def connected(feed, **settings):
+def connected(feed, dry=False, **settings):
     """The source's consumer, as a program would use it."""
-    job = Job(load(feed.source).source, None, {**feed.settings, **settings}, Environment({}))
+    job = Job(load(feed.source).source, None, {**feed.settings, **settings}, Environment({}), dry)
     return closing(job.source.read.connect(job.settings, job.run))
 
 

@@ -7,7 +7,8 @@ from contextlib import suppress
 
 from extractors.errors import ExtractionError
 from extractors.limits import MIB
-from extractors.runtime.streaming.consumer import Message, StreamEnded
+from extractors.runtime.streaming.consumer import StreamEnded
+from extractors.runtime.streaming.messages import Message, Messages
 
 _INBOX_BYTES = 48 * MIB
 _MESSAGE_BYTES = 300  # what a message costs besides its payload
@@ -36,13 +37,13 @@ class Inbox:
 
     def __init__(self) -> None:
         self._changed = threading.Condition()
-        self._lots: deque[tuple[list[Message], int]] = deque()
+        self._lots: deque[tuple[Messages, int]] = deque()
         """As they were put in, each with its size."""
         self._size = 0
         self._error: Exception | None = None
 
-    def put(self, messages: list[Message]) -> None:
-        size = sum([len(message.payload or b"") for message in messages]) + _MESSAGE_BYTES * len(messages)
+    def put(self, messages: Messages) -> None:
+        size = messages.size() + _MESSAGE_BYTES * len(messages)
         with self._changed:
             while self._size > _INBOX_BYTES and not self._error:
                 self._changed.wait()
@@ -61,21 +62,22 @@ class Inbox:
         self.end(StreamEnded("The run has ended."))
         return True
 
-    def take(self, most: int, seconds: float) -> list[Message]:
+    def take(self, most: int, seconds: float) -> Messages:
         with self._changed:
             self._changed.wait_for(lambda: self._lots or self._error, seconds)
             if self._error and not self._lots:
                 raise self._error
-            taken: list[Message] = []
-            while self._lots and (wanted := most - len(taken)):
-                messages, size = self._lots[0]
-                taken += messages[:wanted]
-                del messages[:wanted]
-                if not messages:
-                    self._lots.popleft()
-                    self._size -= size
+            taken = []
+            while self._lots and most:
+                messages, size = self._lots.popleft()
+                if len(messages) > most:
+                    self._lots.appendleft((messages[most:], size))
+                    messages, size = messages[:most], 0
+                taken.append(messages)
+                most -= len(messages)
+                self._size -= size
             self._changed.notify_all()
-            return taken
+            return Messages.joined(taken)
 
     @property
     def is_spent(self) -> bool:
@@ -85,7 +87,7 @@ class Inbox:
         """What was never taken, once it has ended."""
         return [message for messages, _ in self._lots for message in messages]
 
-    def fill_from(self, arrivals: Iterable[list[Message]]) -> threading.Thread:
+    def fill_from(self, arrivals: Iterable[Messages]) -> threading.Thread:
         """Reads `arrivals`, which end by raising, on a new thread."""
 
         def fill() -> None:

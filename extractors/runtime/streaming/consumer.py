@@ -5,20 +5,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
-import msgspec
-
 from extractors.errors import SourceUnavailable
-
-
-class Message(msgspec.Struct, gc=False):
-    payload: bytes | None
-    """None is a tombstone, which becomes a row of its metadata alone."""
-    receipt: Any = None
-    """Whatever `acknowledge` and `release` need to know it by. None if there is nothing to acknowledge."""
-    time: int | None = None
-    """The broker's time, in nanoseconds since the epoch. By default the time of arrival."""
-    metadata: dict[str, Any] = {}
-    """JSON values that become columns, such as `{"_topic": "pumps"}`."""
+from extractors.runtime.streaming.messages import Message
 
 
 class StreamEnded(SourceUnavailable):
@@ -53,8 +41,8 @@ class Consumer(ABC):
         """Up to `most` messages, waiting about `seconds` at most for the first."""
 
     def drain(self) -> bool:
-        """True from a consumer that may hold messages which would not come again. It then stops fetching, and its
-        `receive` gives those and raises `StreamEnded`."""
+        """True from a consumer that may hold messages which would not come again, or whose return the broker would
+        count. It then stops fetching, and its `receive` gives those and raises `StreamEnded`."""
         return False
 
     def acknowledge(self, receipts: Sequence[Any]) -> None:  # noqa: B027
@@ -69,23 +57,3 @@ class Consumer(ABC):
     def describe(self) -> str:
         """What `extractors check` found, once open."""
         return "the source answers."
-
-
-def readable(value: Any) -> Any:
-    """A key or a header as a JSON value. Bytes that are not UTF-8 become `0x` and their hex."""
-    if isinstance(value, bytes):
-        try:
-            return value.decode()
-        except UnicodeDecodeError:
-            return f"0x{value.hex()}"
-    if isinstance(value, dict):
-        return {readable(name): readable(item) for name, item in value.items()}
-    return [readable(item) for item in value] if isinstance(value, list) else value
-
-
-def header_values(pairs: Sequence[tuple[str, Any]]) -> dict[str, Any]:
-    """Headers by name. One that is given several times becomes a list."""
-    values: dict[str, list[Any]] = {}
-    for name, value in pairs:
-        values.setdefault(name, []).append(readable(value))
-    return {name: found[0] if len(found) == 1 else found for name, found in values.items()}

@@ -14,7 +14,8 @@ from extractors.limits import MIB
 from extractors.runtime.run import Run
 from extractors.runtime.source import Checkpoint
 from extractors.runtime.stopping import Stopper
-from extractors.runtime.streaming.consumer import Consumer, Message, StreamEnded
+from extractors.runtime.streaming.consumer import Consumer, StreamEnded
+from extractors.runtime.streaming.messages import Messages
 from extractors.runtime.streaming.payloads import parse_messages
 from extractors.runtime.streaming.settings import StreamSettings
 from extractors.table.batch import Batch, Table
@@ -32,8 +33,9 @@ class Parts:
         self._consumer, self._settings, self._run = consumer, settings, run
         self._stopper = Stopper(settings, run)
         self._receipts: list[Any] = []
-        self._unparsed: list[Message] = []
+        self._unparsed: list[Messages] = []
         """After `MAX_RECORDS`, those that were fetched beyond it."""
+        self._waiting = 0
         self._most = _FIRST_RECEIVE
         self._in_batch, self._batch_ends = 0, math.inf
         self._records_seen = self._messages_seen = 0
@@ -67,7 +69,7 @@ class Parts:
             if messages:
                 self._last_arrival = now
                 ends = min(ends, now + min(settings.part_seconds, self._consumer.most_held_seconds))
-                added = sum([len(message.payload or b"") for message in messages])
+                added = messages.size()
                 size, count = size + added, count + len(messages)
                 self._most = CHUNK_BYTES * len(messages) // (added + 1) + 1
             batch_ended = self._count(len(messages), now)
@@ -75,7 +77,7 @@ class Parts:
             self._ended = self._ended or (not is_due and self._must_stop())
             is_full = now >= ends or size >= settings.part_megabytes * MIB or count >= _PART_MESSAGES
             is_last = self._ended or is_due or is_full
-            waiting, left = len(self._unparsed), self._messages_left()
+            waiting, left = self._waiting, self._messages_left()
             # A message may hold many records, and only parsing tells whether MAX_RECORDS has been reached.
             may_reach_limit = left is not None and (waiting >= left or not messages or batch_ended)
             is_chunk = size - parsed_size >= CHUNK_BYTES or waiting >= _CHUNK_MESSAGES
@@ -110,21 +112,19 @@ class Parts:
         self._draining = self._draining or self._consumer.drain()
         return not self._draining
 
-    def _receive(self, part_ends: float) -> Sequence[Message]:
+    def _receive(self, part_ends: float) -> Messages:
         left = self._messages_left()
         most = min(self._most, self._settings.batch_size - self._in_batch, _CHUNK_MESSAGES)
-        most = most if left is None else min(most, left - len(self._unparsed))
+        most = most if left is None else min(most, left - self._waiting)
         wait = min(_WAIT_SECONDS, self._stopper.seconds_left(), min(part_ends, self._batch_ends) - time.monotonic())
         try:
-            messages = self._consumer.receive(most, max(wait, 0.001))
+            messages = Messages.of(self._consumer.receive(most, max(wait, 0.001)))
         except ExtractionError as error:  # what has been received is still written
             self._ended, self._failure = True, None if isinstance(error, StreamEnded) else error
-            return []
-        arrival = time.time_ns()
-        for message in messages:
-            if message.time is None or not 0 < message.time < 1 << 63:
-                message.time = arrival
-        self._unparsed += messages
+            return Messages.of([])
+        if messages:
+            self._unparsed.append(messages)
+            self._waiting += len(messages)
         return messages
 
     def _count(self, received: int, now: float) -> bool:
@@ -141,7 +141,8 @@ class Parts:
         return timed_out
 
     def _parse(self) -> list[Batch]:
-        messages, left = self._unparsed, self._stopper.records_left
+        messages = everything = Messages.joined(self._unparsed)
+        left = self._stopper.records_left
         parsed = parse_messages(messages, self._settings)
         if left is not None and sum(batch.rows for batch, _ in parsed) >= left:
             # A message is acknowledged whole, so the one that reaches the limit is written whole.
@@ -149,8 +150,9 @@ class Parts:
             if taken < len(messages):
                 messages = messages[:taken]
                 parsed = parse_messages(messages, self._settings)
-        self._unparsed = self._unparsed[len(messages) :]
-        self._receipts += _receipts(messages)
+        self._waiting -= len(messages)
+        self._unparsed = [everything[len(messages) :]] if self._waiting else []
+        self._receipts += messages.to_settle()
         self._messages_seen += len(messages)
         batches = [batch for batch, _ in parsed]
         for batch in batches:
@@ -164,12 +166,8 @@ class Parts:
             self._consumer.acknowledge(receipts)
 
     def _release(self) -> None:
-        if receipts := self._receipts + _receipts(self._unparsed):
+        if receipts := self._receipts + Messages.joined(self._unparsed).to_settle():
             try:
                 self._consumer.release(receipts)
             except ExtractionError as error:  # the source takes them back anyway, once the connection is gone
                 self._run.note(f"Could not give messages back to the source at once: {error}")
-
-
-def _receipts(messages: Sequence[Message]) -> list[Any]:
-    return [message.receipt for message in messages if message.receipt is not None]

@@ -1,7 +1,9 @@
 """Many messages to a batch at once, with each row traced to its message and no message spilling into another."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -10,11 +12,12 @@ from extractors.errors import ExtractionError
 from extractors.formats.blocks import Block
 from extractors.formats.json import records
 from extractors.formats.messages import Payloads, Reading, read_csv, read_json, read_text
-from extractors.runtime.streaming.consumer import Message
+from extractors.runtime.streaming.messages import Message, Messages, metadata_at, readable
 from extractors.runtime.streaming.settings import StreamSettings
 from extractors.table import arrays
 from extractors.table.arrays import Ints
-from extractors.table.batch import Batch, Reject
+from extractors.table.batch import Batch, Column, Reject, Syntax, Written
+from extractors.table.names import unique_names
 
 _ENCODER = msgspec.json.Encoder(enc_hook=str)
 _FAULTS = (ExtractionError, msgspec.DecodeError, RecursionError, UnicodeError)
@@ -22,13 +25,12 @@ _FAULTS = (ExtractionError, msgspec.DecodeError, RecursionError, UnicodeError)
 
 def parse_messages(messages: Sequence[Message], settings: StreamSettings) -> list[tuple[Batch, Ints]]:
     """Batches in order, each with the index of the message that each of its rows came from."""
-    return list(_parsed(messages, settings, 0))
+    return list(_parsed(Messages.of(messages), settings, 0))
 
 
-def _parsed(messages: Sequence[Message], settings: StreamSettings, first: int) -> Iterator[tuple[Batch, Ints]]:
-    payloads = [message.payload for message in messages]
+def _parsed(messages: Messages, settings: StreamSettings, first: int) -> Iterator[tuple[Batch, Ints]]:
     try:
-        batches = [_finished(reading, messages) for reading in _read(payloads, settings)]
+        batches = [_finished(reading, messages) for reading in _read(messages.payloads, settings)]
     except _FAULTS as error:  # such as nesting past the limit: halving finds the message
         if len(messages) == 1:
             yield Batch({}, 0, rejects=[_reject(messages[0], str(error).rstrip("."), 0)]), np.empty(0, np.int64)
@@ -48,20 +50,39 @@ def _read(payloads: Payloads, settings: StreamSettings) -> list[Reading]:
     return [read_text(payloads)]
 
 
-def _finished(reading: Reading, messages: Sequence[Message]) -> tuple[Batch, Ints]:
+def _finished(reading: Reading, messages: Messages) -> tuple[Batch, Ints]:
     batch, owners = reading.batch, reading.owners
     batch.rejects = [
         _reject(messages[bad.message], bad.reason, int(np.searchsorted(owners, bad.message)), bad.raw)
         for bad in sorted(reading.bad, key=lambda bad: bad.message)
     ]
     if batch.rows:
-        is_one_each = np.array_equal(owners, np.arange(len(messages)))
-        sources = messages if is_one_each else [messages[index] for index in owners.tolist()]
-        metadata = _ENCODER.encode_lines([message.metadata for message in sources])
-        batch.extras = records.parse(Block("The metadata", metadata), in_list=False).columns
-        batch.fallback_time = arrays.from_numpy(np.array([message.time or 0 for message in sources], np.int64))
+        metadata = messages.metadata
+        if not np.array_equal(owners, np.arange(len(messages))):
+            indexes = owners.tolist()
+            metadata = {name: list(map(values.__getitem__, indexes)) for name, values in metadata.items()}
+        columns = [named for name, values in metadata.items() for named in _columns(name, values).items()]
+        batch.extras = dict(zip(unique_names(name for name, _ in columns), (c for _, c in columns), strict=True))
+        batch.fallback_time = arrays.from_numpy(messages.times[owners])
         batch.locate = _Origins(metadata, batch.locate)
     return batch, owners
+
+
+def _columns(name: str, values: list[Any]) -> dict[str, Column]:
+    """Plain text and whole numbers go straight to Arrow, and anything else through the JSON reader."""
+    kinds = set(map(type, values))
+    if kinds == {int}:
+        with suppress(OverflowError):
+            return {name: arrays.from_numpy(np.fromiter(values, np.int64, len(values)))}
+    elif kinds in ({str}, {bytes}) and (text := values[0][:0].join(values)).isascii():
+        offsets = np.zeros(len(values) + 1, np.int32)
+        np.cumsum(np.fromiter(map(len, values), np.int32, len(values)), out=offsets[1:])
+        data = text.encode() if isinstance(text, str) else text
+        return {name: Written(arrays.from_offsets(offsets, data), Syntax.JSON, quoted=True)}
+    elif bytes in kinds:
+        values = list(map(readable, values))
+    lines = _ENCODER.encode_lines([{} if value is None else {name: value} for value in values])
+    return records.parse(Block("The metadata", lines), in_list=False).columns
 
 
 def _reject(message: Message, reason: str, row: int, raw: str | None = None) -> Reject:
@@ -70,21 +91,19 @@ def _reject(message: Message, reason: str, row: int, raw: str | None = None) -> 
         raw = payload.decode() if raw is None else raw
     except UnicodeDecodeError:
         reason, raw = "it is not UTF-8 text, so raw holds its bytes in hex", payload.hex()
-    return Reject(reason, _position(_ENCODER.encode(message.metadata)), raw, row)
+    return Reject(reason, _position(message.metadata), raw, row)
 
 
-def _position(metadata: bytes) -> str:
-    return "a message" if metadata == b"{}" else f"the message {metadata.decode()}"
+def _position(metadata: dict[str, Any]) -> str:
+    return f"the message {_ENCODER.encode(metadata).decode()}" if metadata else "a message"
 
 
 @dataclass
 class _Origins:
     """A batch's `locate`, which gives each row's metadata as its position."""
 
-    metadata: bytes
+    metadata: dict[str, list[Any]]
     in_payloads: Callable[[int], tuple[str, str | None]] | None
-    _lines: list[bytes] = field(default_factory=list)
 
     def __call__(self, row: int) -> tuple[str, str | None]:
-        self._lines = self._lines or self.metadata.split(b"\n")
-        return _position(self._lines[row]), self.in_payloads(row)[1] if self.in_payloads else None
+        return _position(metadata_at(self.metadata, row)), self.in_payloads(row)[1] if self.in_payloads else None

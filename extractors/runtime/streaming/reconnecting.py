@@ -7,7 +7,8 @@ from typing import Any
 
 from extractors.errors import SourceUnavailable
 from extractors.runtime.run import Run
-from extractors.runtime.streaming.consumer import Consumer, Message, StreamEnded
+from extractors.runtime.streaming.consumer import Consumer, StreamEnded
+from extractors.runtime.streaming.messages import Message
 from extractors.runtime.streaming.settings import StreamSettings
 from extractors.table.datetimes import format_instant
 

@@ -15,7 +15,7 @@ import msgspec
 from extractors.errors import MalformedInput
 from extractors.runtime.run import Run
 from extractors.runtime.storage import sync
-from extractors.runtime.streaming.consumer import Message
+from extractors.runtime.streaming.messages import Message
 from extractors.scratch import writing
 
 _HEAD = struct.Struct("<II")  # the length and checksum of the messages of one write

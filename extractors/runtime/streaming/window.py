@@ -5,7 +5,8 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from extractors.runtime.streaming.consumer import Consumer, Message
+from extractors.runtime.streaming.consumer import Consumer
+from extractors.runtime.streaming.messages import Message, Messages
 from extractors.runtime.streaming.spool import MessageSpool, Spooled
 
 _FIRST_PATIENCE_SECONDS = 1.0
@@ -34,7 +35,7 @@ class Windowed(Consumer):
         if self._spool and (left_over := self._spool.left_over(most)):
             return left_over
         is_full = self._held >= self._window
-        messages = self._inner.receive(most, min(seconds, _GLANCE_SECONDS) if is_full else seconds)
+        messages = Messages.of(self._inner.receive(most, min(seconds, _GLANCE_SECONDS) if is_full else seconds))
         self.busy, quiet = self._inner.busy, time.monotonic() - self._last_news
         if messages or self.busy:
             self._last_news = time.monotonic()
@@ -44,11 +45,11 @@ class Windowed(Consumer):
             self._window, self._suspected = math.inf, 0
             self._patience = min(self._patience * 2, self._most_patience)
         self.wants_delivery = not messages and self._held > 0 and (is_full or quiet >= self._patience)
-        receipts = [message.receipt for message in messages if message.receipt is not None]
+        receipts = messages.to_settle()
         if receipts and self._spool and self._window < _ROOMY_WINDOW and not self._held:
-            messages = self._spool.keep(messages)
+            kept = self._spool.keep(messages)
             self._inner.acknowledge(receipts)
-            return messages
+            return kept
         self._held += len(receipts)
         if self._held > self._window:
             self._window = math.inf

@@ -5,6 +5,8 @@ import re
 import time
 from collections.abc import Collection, Sequence
 from contextlib import suppress
+from itertools import filterfalse, groupby
+from operator import countOf
 from typing import Any
 
 import confluent_kafka as kafka
@@ -13,8 +15,13 @@ from confluent_kafka import KafkaError, KafkaException, TopicPartition
 from extractors.errors import AccessDenied, ExtractionError, SourceNotFound, SourceUnavailable, shown, suggestion
 from extractors.runtime.network import check_host
 from extractors.runtime.run import Run
-from extractors.runtime.streaming.consumer import Consumer, Message, header_values, readable
+from extractors.runtime.streaming.consumer import Consumer
+from extractors.runtime.streaming.messages import (
+    Message,
+    Messages,
+)
 from extractors.sources.kafka.client import configuration, kafka_errors, our_error
+from extractors.sources.kafka.records import to_messages
 from extractors.sources.kafka.settings import KafkaSettings
 
 Partition = tuple[str, int]
@@ -46,7 +53,7 @@ class KafkaConsumer(Consumer):
         """Assigned, but neither a message nor its end has come yet."""
         self._last: dict[Partition, int] = {}
         self._numbers: dict[Partition, int] = {}
-        self._held: set[int] = set()
+        self._held: list[int] = []
         self._ahead: list[Any] = []
         self._trouble: KafkaError | None = None
         self._all_down = False
@@ -78,7 +85,7 @@ class KafkaConsumer(Consumer):
                 records, self._ahead = self._ahead[:most], self._ahead[most:]
             else:
                 records = self._client.consume(most, seconds)
-        messages, now = self._messages(records), time.monotonic()
+        messages, now = self._messages(self._without_errors(records)), time.monotonic()
         self.busy = self._owned is None or bool(self._silent)
         self._last_message = now if messages else self._last_message
         self._last_news = now if records or not self.busy else self._last_news
@@ -90,7 +97,7 @@ class KafkaConsumer(Consumer):
         return messages
 
     def acknowledge(self, receipts: Sequence[int]) -> None:
-        self._held.difference_update(receipts)
+        self._let_go(receipts)
         touched, deadline = self._lowest(receipts), time.monotonic() + _MOST_BUSY_SECONDS
         with kafka_errors(f"commit offsets to {self._brokers}"):
             while True:
@@ -107,7 +114,7 @@ class KafkaConsumer(Consumer):
                 self._await_rebalance()
 
     def release(self, receipts: Sequence[int]) -> None:
-        self._held.difference_update(receipts)
+        self._let_go(receipts)
         for key, offset in self._lowest(receipts).items():
             self._last[key] = min(self._last[key], offset - 1)
             self._ahead = [record for record in self._ahead if (record.topic(), record.partition()) != key]
@@ -191,6 +198,9 @@ class KafkaConsumer(Consumer):
         if len(keys) < wanted:
             self._run.note("Some partitions moved to another member of the group, which reads their last rows again.")
 
+    def _let_go(self, receipts: Sequence[int]) -> None:
+        self._held = [] if self._held == receipts else list(filterfalse(set(receipts).__contains__, self._held))
+
     def _lowest(self, receipts: Collection[int]) -> dict[Partition, int]:
         ordered, keys, lowest, at = sorted(receipts), list(self._numbers), {}, 0
         while at < len(ordered):
@@ -216,40 +226,37 @@ class KafkaConsumer(Consumer):
             if (record := self._client.poll(seconds)) is not None:
                 self._ahead.append(record)
 
-    def _messages(self, records: list[Any]) -> list[Message]:
-        messages: list[Message] = []
-        topic, partition, base = "", -1, 0
+    def _without_errors(self, records: list[Any]) -> list[Any]:
+        if not any(map(kafka.Message.error, records)):
+            return records
+        good = []
         for index, record in enumerate(records):
-            if record.partition() != partition or record.topic() != topic:
-                key = topic, partition = record.topic(), record.partition()
-                base = self._numbers.setdefault(key, len(self._numbers)) * _OFFSETS
-            if error := record.error():
-                if error.code() == KafkaError._PARTITION_EOF:
-                    self._silent.discard(key)
-                elif not isinstance(failure := our_error(error, f"read {shown(topic)}"), SourceUnavailable):
-                    self._ahead[:0] = records[index:]  # the messages before it go out first
-                    if not messages:
-                        raise failure
-                    break
-                else:  # the library tries again by itself
-                    self._run.note(str(failure))
-                continue
-            offset = self._last[key] = record.offset()
-            metadata = {"_topic": topic, "_partition": partition, "_offset": offset}
-            if (record_key := record.key()) is not None:
-                metadata["_key"] = readable(record_key)
-            if headers := record.headers():
-                metadata["_headers"] = header_values(headers)
-            if (payload := record.value()) is None:
-                metadata["_tombstone"] = True
-            messages.append(Message(payload, base + offset, record.timestamp()[1] * 1_000_000, metadata))
-        receipts = [message.receipt for message in messages]
-        self._silent.difference_update(self._lowest(receipts) if self._silent else ())
+            if not (error := record.error()):
+                good.append(record)
+            elif error.code() == KafkaError._PARTITION_EOF:
+                self._silent.discard((record.topic(), record.partition()))
+            elif isinstance(failure := our_error(error, f"read {shown(record.topic())}"), SourceUnavailable):
+                self._run.note(str(failure))  # the library tries again by itself
+            else:
+                self._ahead[:0] = records[index:]  # the messages before it go out first
+                if not good:
+                    raise failure
+                break
+        return good
+
+    def _messages(self, records: list[Any]) -> Messages:
+        messages = to_messages(records)
+        topics, partitions, offsets = (messages.metadata[name] for name in ("_topic", "_partition", "_offset"))
+        receipts: list[int] = []
+        for key, neighbours in groupby(zip(topics, partitions, strict=True)):
+            own = offsets[len(receipts) : len(receipts) + countOf(neighbours, key)]
+            base = self._numbers.setdefault(key, len(self._numbers)) * _OFFSETS
+            receipts += [base + offset for offset in own]
+            self._last[key] = own[-1]
+            self._silent.discard(key)
         if self._run.acknowledges:
-            self._held.update(receipts)
-        else:
-            for message in messages:
-                message.receipt = None
+            messages.receipts = receipts
+            self._held += receipts
         return messages
 
 

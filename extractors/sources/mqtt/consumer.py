@@ -1,6 +1,7 @@
 """Reading MQTT at QoS 1 in a lasting session, with manual acknowledgment."""
 
 import itertools
+import re
 import socket
 import threading
 import time
@@ -19,7 +20,12 @@ from extractors.clients.brokers import address_of, connection_error
 from extractors.errors import AccessDenied, ExtractionError, InvalidConfig, RequestRejected, SourceUnavailable, shown
 from extractors.runtime.run import Run
 from extractors.runtime.streaming.background import Inbox
-from extractors.runtime.streaming.consumer import Consumer, Message, header_values
+from extractors.runtime.streaming.consumer import Consumer
+from extractors.runtime.streaming.messages import (
+    Message,
+    Messages,
+    header_values,
+)
 from extractors.sources.mqtt.client import BulkClient, Published
 from extractors.sources.mqtt.settings import MqttSettings
 
@@ -32,6 +38,7 @@ _REFUSALS: dict[int, type[ExtractionError]] = {
     **dict.fromkeys([136, 137, 151, 159], SourceUnavailable),
 }
 _TAKEN_OVER = 142
+_SHARED = re.compile(r"^\$(?:share/[^/]+|queue)/")
 
 
 class MqttConsumer(Consumer):
@@ -63,7 +70,7 @@ class MqttConsumer(Consumer):
         # What has arrived at QoS 0 would not come again.
         unrepeated = [message for message in self._inbox.rest() if message.receipt is None]
         self._inbox = Inbox()
-        self._inbox.put(unrepeated)
+        self._inbox.put(Messages.of(unrepeated))
         self._client = self._connected()
         self._await(self._flowing)
         self._was_open = True
@@ -159,7 +166,9 @@ class MqttConsumer(Consumer):
             self._run.note(f"Gap: {self._broker} has lost the session, and with it any message that was waiting.")
         # Retained messages come once, rather than in every run.
         options = SubscribeOptions(qos=1, retainHandling=SubscribeOptions.RETAIN_SEND_IF_NEW_SUB) if self._is_v5 else 1
-        client.subscribe([(topic, options) for topic in self._settings.topics])  # type: ignore[arg-type]
+        # A member of a shared subscription takes messages from the others, which a check or a preview must not.
+        topics = [topic if self._run.acknowledges else _SHARED.sub("", topic) for topic in self._settings.topics]
+        client.subscribe([(topic, options) for topic in topics])  # type: ignore[arg-type]
 
     def _on_subscribe(self, _client: paho.Client, _data: Any, _id: int, answers: Any, _properties: Any) -> None:
         for topic, granted in zip(self._settings.topics, answers, strict=False):
@@ -190,7 +199,7 @@ class MqttConsumer(Consumer):
             messages.append(Message(payload, receipt, now + len(messages), metadata))
         if messages:
             self._flowing.set()  # the answer to the subscription may come only after a long backlog
-            self._inbox.put(messages)
+            self._inbox.put(Messages.of(messages))
 
     def _on_disconnect(self, _client: paho.Client, _data: Any, _flags: Any, reason: Any, _properties: Any) -> None:
         error: ExtractionError = SourceUnavailable(f"Lost the connection to {self._broker}: {reason}.")

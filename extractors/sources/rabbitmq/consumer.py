@@ -1,25 +1,21 @@
 """Reading a RabbitMQ queue with manual acknowledgment."""
 
+import functools
 import logging
 import re
 import threading
 import time
-import warnings
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
-from urllib.parse import parse_qs, urlsplit
 
-import pika
 from pika import exceptions
-from pika.adapters.utils.connection_workflow import AMQPConnectorException
 
-from extractors.clients.brokers import address_of, connection_error
+from extractors.clients.brokers import connection_error
 from extractors.errors import (
     AccessDenied,
     ExtractionError,
-    InvalidConfig,
     RequestRejected,
     SourceNotFound,
     SourceUnavailable,
@@ -28,11 +24,14 @@ from extractors.errors import (
 from extractors.limits import MIB
 from extractors.runtime.run import Run
 from extractors.runtime.streaming.background import Every
-from extractors.runtime.streaming.consumer import Consumer, Message, readable
+from extractors.runtime.streaming.consumer import Consumer, StreamEnded
+from extractors.runtime.streaming.messages import Message
+from extractors.sources.rabbitmq.connection import CHANNEL, FAULTS, Delivery, connect, parameters_of
+from extractors.sources.rabbitmq.envelope import Envelope
+from extractors.sources.rabbitmq.quorum import put_copies, require_safe_returns
 from extractors.sources.rabbitmq.settings import RabbitSettings
 
 _HEARTBEAT_CHECK_SECONDS = 0.25
-_MANY_DELIVERIES = 10
 _AHEAD_BYTES = 32 * MIB
 _REPLY_CODES: dict[int, type[ExtractionError]] = {403: AccessDenied, 404: SourceNotFound, 530: AccessDenied}
 _DENIALS = (
@@ -52,7 +51,7 @@ class RabbitConsumer(Consumer):
 
     def __init__(self, settings: RabbitSettings, run: Run) -> None:
         self._settings, self._run = settings, run
-        self._parameters = _parameters(settings, run)
+        self._parameters = parameters_of(settings, run)
         self._broker = f"RabbitMQ at {self._parameters.host}:{self._parameters.port}"
         self._most_prefetch = settings.prefetch_count or 65_535
         self._prefetch, self._given, self._bytes = 1, 0, 0
@@ -65,7 +64,12 @@ class RabbitConsumer(Consumer):
         self._unsettled: set[int] = set()
         self._subscription: str | None = None
         self._of_subscription: set[int] = set()
-        self._waiting, self._was_open = 0, False
+        self._returned: dict[int, tuple[Envelope, bytes]] = {}
+        """Unsettled messages that a quorum queue has had back before. They go back as copies."""
+        self._worn: set[int] = set()
+        """Those of them that crashes keep sending back. They go back at once, before another can."""
+        self._is_safe = settings.ignore_delivery_limit
+        self._waiting, self._was_open, self._draining = 0, False, False
         self._lost: ExtractionError | None = None
         self._heartbeats = Every(_HEARTBEAT_CHECK_SECONDS, self._beat)
 
@@ -73,9 +77,8 @@ class RabbitConsumer(Consumer):
         settings = self._settings
         with self._calling():
             self._disconnect()
-            with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # it lasts through pika 1.x
-                self._connection = pika.BlockingConnection(self._parameters)
-            self._channel = self._connection.channel()
+            self._connection = connect(self._parameters, self._on_deliveries)
+            self._channel = self._connection.channel(CHANNEL)
             self._waiting = self._channel.queue_declare(settings.queue, passive=True).method.message_count
             if settings.exchange and self._run.acknowledges:
                 self._channel.queue_bind(settings.queue, settings.exchange, settings.routing_key)
@@ -90,13 +93,26 @@ class RabbitConsumer(Consumer):
         with self._calling():
             if self._lost:
                 raise self._lost
+            if not self._is_safe:
+                require_safe_returns(self._connection, self._parameters, self._settings.queue, self._run.acknowledges)
+                self._is_safe = True
             deadline = time.monotonic() + seconds
+            self._renew_worn()
             while not self._ready and (left := deadline - time.monotonic()) > 0:
+                if self._draining:
+                    raise StreamEnded("The run has ended.")
                 if self._subscription is None or len(self._of_subscription) >= self._prefetch:
                     self._subscribe(most)
-                self._connection.process_data_events(left)
+                self._connection.process_data_events(0 if self._ready else left)
+                self._renew_worn()
             self._given += (count := min(most, len(self._ready)))
             return [self._ready.popleft() for _ in range(count)]
+
+    def drain(self) -> bool:
+        with suppress(ExtractionError), self._calling():
+            self._end_subscription()
+            self._draining = True
+        return self._draining
 
     def acknowledge(self, receipts: Sequence[int]) -> None:
         if stale := sum(receipt <= self._base for receipt in receipts):
@@ -108,63 +124,84 @@ class RabbitConsumer(Consumer):
     def release(self, receipts: Sequence[int]) -> None:
         with self._calling():
             if self._channel and self._channel.is_open:
-                self._unsubscribe(self._subscription)  # or they would come straight back
-                self._subscription = None
-                self._connection.process_data_events(0)
-                ahead = [message.receipt for message in self._ready]
+                self._end_subscription()  # or they would come straight back
+                receipts = [*receipts, *(message.receipt for message in self._ready)]
                 self._ready.clear()
-                self._settle([*receipts, *ahead], self._channel.basic_nack)
+                self._renew(self._returned.keys() & receipts)
+                self._settle(receipts, self._channel.basic_nack)
 
     def close(self) -> None:
         self._heartbeats.stop()
+        if self._unsettled:
+            with suppress(ExtractionError):  # the broker takes them back anyway
+                self.release(list(self._unsettled))
         self._disconnect()
 
     def _subscribe(self, wanted: int) -> None:
-        # A quorum queue drops a message that has come back twenty times. So no more is fetched ahead than this run
-        # has asked for, and the next one will read what this one gives back.
+        # A quorum queue counts each return. So no more is fetched ahead than this run has asked for, and the next one
+        # will read what this one gives back.
         fitting = _AHEAD_BYTES * (self._newest + 1) // (self._bytes + 1) + 1
         if (prefetch := min(max(wanted, self._given), self._most_prefetch, fitting)) != self._prefetch:
             self._channel.basic_qos(prefetch_count=prefetch)
             self._prefetch = prefetch
         # The new one comes first, because an auto-delete queue goes with its last subscriber.
         old, self._of_subscription = self._subscription, set()
-        self._subscription = self._channel.basic_consume(self._settings.queue, self._on_message)
-        self._unsubscribe(old)
+        self._subscription = self._channel.basic_consume(self._settings.queue, lambda *_: None)
+        if old:
+            self._channel.basic_cancel(old)
 
-    def _unsubscribe(self, subscription: str | None) -> None:
-        if subscription:
-            self._channel.basic_cancel(subscription)
+    def _end_subscription(self) -> None:
+        if self._subscription:
+            self._channel.basic_cancel(self._subscription)
+            self._subscription = None
+
+    def _renew_worn(self) -> None:
+        worn, self._worn = self._worn, set()
+        if renewed := self._renew(worn):
+            self._ready = deque(message for message in self._ready if message.receipt not in renewed)
+
+    def _renew(self, receipts: set[int]) -> set[int]:
+        """Trades messages for copies at the end of the queue, and returns those for which that worked."""
+        if not receipts:
+            return receipts
+        originals = {receipt: self._returned[receipt] for receipt in sorted(receipts)}
+        if (copied := put_copies(self._parameters, self._settings.queue, originals)) != receipts:
+            self._run.note("The queue took no copies of some messages, so they come nearer to its delivery limit.")
+        self._settle(list(copied), self._channel.basic_ack)
+        self._run.counts["messages moved to the end of the queue, clear of its delivery limit"] += len(copied)
+        return copied
 
     def _settle(self, receipts: Sequence[int], settle: Any) -> None:
         live = self._unsettled.intersection(receipts)
-        others = self._unsettled - live
-        if live and max(live) < min(others, default=self._newest + 1):
+        self._unsettled -= live
+        self._of_subscription -= live
+        self._worn -= live
+        for receipt in live if self._returned else ():
+            self._returned.pop(receipt, None)
+        if live and max(live) < min(self._unsettled, default=self._newest + 1):
             settle(max(live) - self._base, multiple=True)
         else:
             for receipt in sorted(live):
                 settle(receipt - self._base)
-        self._unsettled, self._of_subscription = others, self._of_subscription - live
         self._channel.basic_qos(prefetch_count=self._prefetch)  # its answer shows that the broker has seen them
 
-    def _on_message(self, _: Any, delivery: Any, properties: Any, body: bytes) -> None:
-        receipt = self._newest = self._base + delivery.delivery_tag
-        self._bytes += len(body)
-        self._unsettled.add(receipt)
-        self._of_subscription.add(receipt)
-        metadata = {"_exchange": readable(delivery.exchange), "_routing_key": readable(delivery.routing_key)}
-        sent = properties.timestamp and properties.timestamp * 10**9
-        if properties.message_id is not None:
-            metadata["_message_id"] = readable(properties.message_id)
-        if headers := properties.headers:
-            metadata["_headers"] = readable(headers)
-            if isinstance(count := headers.get("x-delivery-count"), int) and count >= _MANY_DELIVERIES:
-                self._run.note(
-                    f"Some messages have been given back {_MANY_DELIVERIES} times or more. A quorum queue drops a "
-                    "message at its delivery limit, 20 by default, unless it has a dead-letter exchange."
-                )
-            if isinstance(milliseconds := headers.get("timestamp_in_ms"), int):  # from the broker's interceptor
-                sent = milliseconds * 10**6
-        self._ready.append(Message(body, receipt, sent, metadata))
+    def _on_deliveries(self, deliveries: list[Delivery]) -> None:
+        if not self._ready and self._connection.is_open:
+            self._connection.call_later(0, lambda: None)  # ends the wait for events
+        read = functools.cache(Envelope.read)  # neighbours often have the same
+        renews = self._run.acknowledges and not self._settings.ignore_delivery_limit
+        receipts = [self._base + delivery.tag for delivery in deliveries]
+        for receipt, delivery in zip(receipts, deliveries, strict=True):
+            envelope = read(delivery.route, delivery.properties)
+            self._bytes += len(delivery.body)
+            self._ready.append(Message(delivery.body, receipt, envelope.time, envelope.metadata))
+            if envelope.returns and renews:
+                self._returned[receipt] = envelope, delivery.body
+                if envelope.returns > 1:
+                    self._worn.add(receipt)
+        self._newest = receipts[-1]
+        self._unsettled.update(receipts)
+        self._of_subscription.update(receipts)
 
     def _on_cancel(self, _: Any) -> None:
         self._lost = SourceUnavailable(f"{self._broker} ended the subscription to {shown(self._settings.queue)}.")
@@ -181,10 +218,10 @@ class RabbitConsumer(Consumer):
 
     def _disconnect(self) -> None:
         if self._connection and self._connection.is_open:
-            with suppress(exceptions.AMQPError, OSError):
+            with suppress(*FAULTS):
                 self._connection.close()
         self._connection = self._channel = self._subscription = None
-        self._base, self._unsettled = self._newest, set()
+        self._base, self._unsettled, self._returned, self._worn = self._newest, set(), {}, set()
         self._ready.clear()
 
     @contextmanager
@@ -194,7 +231,7 @@ class RabbitConsumer(Consumer):
                 yield
                 if self._channel and not self._channel.is_open:  # pika raises nothing when it is closed between calls
                     raise exceptions.ChannelWrongStateError("it closed the channel")
-            except (exceptions.AMQPError, AMQPConnectorException, OSError) as error:
+            except FAULTS as error:
                 self._lost = self._our_error(error)
                 self._disconnect()
                 raise self._lost from error
@@ -209,16 +246,3 @@ class RabbitConsumer(Consumer):
             kind = SourceUnavailable if is_down else _REPLY_CODES.get(error.reply_code, RequestRejected)
             return kind(f"{self._broker} answered {shown(error.reply_text, 300)}. Check QUEUE and URL.")
         return connection_error(error, self._broker)
-
-
-def _parameters(settings: RabbitSettings, run: Run) -> Any:
-    host = address_of(settings.url, ("amqp", "amqps"), run).hostname
-    if "ssl_options" in parse_qs(urlsplit(settings.url).query):
-        raise InvalidConfig("URL may not hold ssl_options. Set ca_cert, client_cert and client_key.")
-    try:
-        parameters = pika.URLParameters(settings.url)
-    except (ValueError, TypeError, SyntaxError) as error:
-        raise InvalidConfig(f"URL is not a valid AMQP address: {error}.") from None
-    if tls := settings.tls_context(run, bool(parameters.ssl_options), "amqps"):
-        parameters.ssl_options = pika.SSLOptions(tls, host)
-    return parameters

@@ -16,3 +16,5 @@ class RabbitSettings(StreamSettings, TlsSettings):
     routing_key: str = ""
     prefetch_count: Annotated[int, Field(ge=0, le=65_535)] = 20_000
     """How far the broker may send ahead of the reader. 0 stands for the most."""
+    ignore_delivery_limit: bool = False
+    """Give messages back as they are, though a quorum queue counts that and drops or dead-letters them in the end."""

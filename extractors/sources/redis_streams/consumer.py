@@ -13,7 +13,8 @@ from extractors.clients.brokers import address_of, connection_error
 from extractors.errors import AccessDenied, InvalidConfig, RequestRejected, SourceUnavailable, shown
 from extractors.runtime.run import Run
 from extractors.runtime.streaming.background import Every
-from extractors.runtime.streaming.consumer import Consumer, Message
+from extractors.runtime.streaming.consumer import Consumer
+from extractors.runtime.streaming.messages import Message
 from extractors.sources.redis_streams.entries import to_messages
 from extractors.sources.redis_streams.settings import RedisSettings
 
@@ -65,14 +66,20 @@ class RedisConsumer(Consumer):
         entries = self._next(most, block) if acknowledges else self._peek(most, block)
         # Later scans pass over what live consumers hold, again and again, so they are no sign of work.
         self.busy = self._own_after is not None or self._first_scan
-        entries = [entry for entry in entries if entry[0] not in self._held]
-        if trimmed := [entry_id for entry_id, fields in entries if fields is None]:
+        found = dict(entries)
+        for entry_id in self._held.intersection(found):
+            del found[entry_id]
+        if not all(found.values()):
+            trimmed = [entry_id for entry_id, fields in found.items() if not fields]
             self._count_trimmed(len(trimmed))
             self.acknowledge(trimmed)
-            entries = [entry for entry in entries if entry[1] is not None]
+            found = {entry_id: fields for entry_id, fields in found.items() if fields}
+        messages = to_messages(list(found), list(found.values()), settings.payload_field.encode())
         if acknowledges:
-            self._held.update([entry[0] for entry in entries])
-        return to_messages(entries, settings.payload_field.encode(), with_receipts=acknowledges)
+            self._held.update(messages.receipts)
+        else:
+            messages.receipts = [None] * len(messages)
+        return messages
 
     def acknowledge(self, receipts: Sequence[bytes]) -> None:
         for ids in _in_commands(receipts):

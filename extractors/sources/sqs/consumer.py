@@ -14,7 +14,8 @@ from extractors.errors import ExtractionError, InvalidConfig, SourceUnavailable,
 from extractors.runtime.aws import Aws, aws_errors
 from extractors.runtime.run import Run
 from extractors.runtime.streaming.background import Every
-from extractors.runtime.streaming.consumer import Consumer, Message, readable
+from extractors.runtime.streaming.consumer import Consumer, StreamEnded
+from extractors.runtime.streaming.messages import Message, readable
 from extractors.sources.sqs.settings import SqsSettings
 
 _ENTRIES_PER_CALL = 10
@@ -45,16 +46,19 @@ class SqsConsumer(Consumer):
         self.has_window = settings.queue_url.endswith(".fifo")  # a group sends no more while some of it is held
         self._receivers = ThreadPoolExecutor(settings.receivers)
         self._callers = ThreadPoolExecutor(settings.receivers)
-        self._polls: deque[Future[list[Message]]] = deque()
+        self._polls: dict[Future[list[Message]], int] = {}
+        """Each with the number of messages that it asks for."""
         self._ready: deque[Message] = deque()
         self._leases: dict[str, _Lease] = {}
         self._changing = threading.Lock()  # so that a renewal cannot undo a release
-        self._flowing, self._waiting = False, 0
+        self._flowing = self._draining = self._counts_reads = False
+        self._waiting = 0
         self._renewals = Every(settings.visibility_timeout / 6, self._renew)
 
     def open(self) -> None:
-        name = "ApproximateNumberOfMessages"
-        self._waiting = int(self._call("get_queue_attributes", AttributeNames=[name])["Attributes"][name])
+        names = ["ApproximateNumberOfMessages", "RedrivePolicy"]
+        found = self._call("get_queue_attributes", AttributeNames=names)["Attributes"]
+        self._waiting, self._counts_reads = int(found[names[0]]), bool(found.get(names[1]))
         if self.has_window and not self._run.acknowledges:
             self._run.note("A FIFO queue shows only the first messages of each group until they are deleted.")
 
@@ -63,24 +67,37 @@ class SqsConsumer(Consumer):
 
     def receive(self, most: int, seconds: float) -> Sequence[Message]:
         settings = self._settings
+        if self._counts_reads and not (self._run.acknowledges or settings.ignore_delivery_limit):
+            raise InvalidConfig(
+                f"A preview or ACKNOWLEDGE=false would not leave {self._queue} as it was: SQS moves a message that is "
+                "read too often to its dead-letter queue. To read it anyway, set ignore_delivery_limit: true in the "
+                "job file."
+            )
+        if self._draining and not self._ready:
+            raise StreamEnded("The run has ended.")
         self.wants_delivery = len(self._leases) >= _MOST_HELD
         if self.wants_delivery and not self._run.acknowledges:
             self._run.note(f"With ACKNOWLEDGE=false a run reads about {_MOST_HELD:,} messages at most.")
         if not self._ready:
-            per_poll = min(most, settings.max_messages_per_poll)
             # Each receive counts towards a dead-letter queue, so no more is asked for than is wanted.
-            polls = min(settings.receivers, -(-most // per_poll)) if self._flowing else 1
-            while len(self._polls) < polls and not self.wants_delivery:
-                self._polls.append(self._receivers.submit(self._poll, per_poll))
+            while len(self._polls) < (settings.receivers if self._flowing else 1) and not self.wants_delivery:
+                if (count := min(most - sum(self._polls.values()), settings.max_messages_per_poll)) < 1:
+                    break
+                self._polls[self._receivers.submit(self._poll, count)] = count
             done = wait(self._polls, seconds, FIRST_COMPLETED).done
             for poll in [poll for poll in self._polls if poll in done]:
-                self._polls.remove(poll)
+                del self._polls[poll]
                 self._ready += (messages := poll.result())
                 self._flowing, self._waiting = bool(messages), 0
             if not self._ready and ((not self._polls and not settings.wait_time_seconds) or self.wants_delivery):
                 self._run.stop.wait(seconds)
         self.busy = self._waiting > 0  # messages are known to be there, and no poll has answered yet
         return [self._ready.popleft() for _ in range(min(most, len(self._ready)))]
+
+    def drain(self) -> bool:
+        self._await_polls()
+        self._draining = True
+        return True
 
     def acknowledge(self, receipts: Sequence[str]) -> None:
         self._change("delete_message_batch", receipts, {}, ends_lease=True)
@@ -101,9 +118,10 @@ class SqsConsumer(Consumer):
             self._client.close()
 
     def _await_polls(self) -> None:
-        while self._polls:
+        polls, self._polls = self._polls, {}
+        for poll in polls:
             with suppress(ExtractionError):
-                self._ready += self._polls.popleft().result()
+                self._ready += poll.result()
 
     def _poll(self, most: int) -> list[Message]:
         settings, asked = self._settings, time.monotonic()

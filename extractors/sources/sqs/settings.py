@@ -10,7 +10,10 @@ from extractors.runtime.streaming import StreamSettings
 
 
 class SqsSettings(StreamSettings, AwsOptions):
-    spellings: ClassVar[dict[str, str]] = {"delete_after_read": "acknowledge"}
+    spellings: ClassVar[dict[str, str]] = {
+        "delete_after_read": "acknowledge",
+        "max_batch_size": "max_messages_per_poll",
+    }
     identity = ("queue_url",)
 
     queue_url: str
@@ -21,3 +24,5 @@ class SqsSettings(StreamSettings, AwsOptions):
     receivers: Annotated[int, Field(ge=1, le=32)] = 8
     message_attribute_names: Names = ("All",)
     message_system_attribute_names: Names = ("All",)
+    ignore_delivery_limit: bool = False
+    """Read without deleting, though each read brings a message nearer to the dead-letter queue."""

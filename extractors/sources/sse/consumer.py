@@ -2,16 +2,18 @@
 
 import re
 import threading
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from itertools import compress
+from typing import Any
 
 from extractors.clients.http import Client, Request, TryAgain, parse_url, shown_url
 from extractors.errors import MalformedInput, SourceUnavailable, shown
 from extractors.runtime.run import Run
 from extractors.runtime.streaming.background import Inbox
-from extractors.runtime.streaming.consumer import Consumer, Message, StreamEnded
-from extractors.sources.sse.events import EventParser
+from extractors.runtime.streaming.consumer import Consumer, StreamEnded
+from extractors.runtime.streaming.messages import Message, Messages, arrival_times
+from extractors.sources.sse.events import EventParser, Events
 from extractors.sources.sse.settings import SseSettings
 
 _STATE_KEY = "last_event_id"
@@ -78,30 +80,31 @@ class SseConsumer(Consumer):
         if self._reader:
             self._reader.join()
 
-    def _arrivals(self, blocks: Iterator[bytes], connection: ExitStack) -> Iterator[list[Message]]:
+    def _arrivals(self, blocks: Iterator[bytes], connection: ExitStack) -> Iterator[Messages]:
         parser = EventParser(self._last_id)
-        remembers = self._run.state.is_kept and self._run.acknowledges
         with connection:
             try:
                 for block in blocks:
-                    events, now = parser.feed(block), time.time_ns()
+                    events = parser.feed(block)
                     self._last_id, self.replays = parser.last_id, bool(parser.last_id)
                     if parser.retry_milliseconds is not None:
                         self.reconnect_delay = parser.retry_milliseconds / 1000
-                    messages = []
-                    for kind, data, event_id in events:
-                        if self._wanted and kind not in self._wanted:
-                            continue
-                        metadata = {"_event_type": kind.decode(errors="replace")}
-                        if event_id:
-                            metadata["_event_id"] = event_id.decode(errors="replace")
-                        messages.append(Message(data, self._receipt(event_id) if remembers else None, now, metadata))
-                    yield messages
+                    yield self._messages(events)
             except TryAgain as fault:
                 raise SourceUnavailable(f"Lost the connection to {self._where}: {fault}.") from None
         raise StreamEnded(f"{self._where} ended the stream.")
 
-    def _receipt(self, event_id: bytes) -> int:
-        self._held[self._count] = event_id
-        self._count += 1
-        return self._count - 1
+    def _messages(self, events: Events) -> Messages:
+        if self._wanted:
+            kept = list(map(self._wanted.__contains__, events.types))
+            events = Events(*(list(compress(column, kept)) for column in events))
+        count = len(events.data)
+        metadata: dict[str, list[Any]] = {"_event_type": events.types}
+        if any(events.ids):
+            metadata["_event_id"] = events.ids if all(events.ids) else [event_id or None for event_id in events.ids]
+        receipts: list[Any] = [None] * count
+        if self._run.state.is_kept and self._run.acknowledges:
+            receipts = list(range(self._count, self._count + count))
+            self._held.update(zip(receipts, events.ids, strict=True))
+            self._count += count
+        return Messages(events.data, receipts, arrival_times(count), metadata)

@@ -32,7 +32,8 @@ from extractors.runtime.run import Run
 from extractors.runtime.streaming import StreamEnded
 from extractors.sources.websocket.settings import WebSocketSettings
 
-_READ_BYTES = 1 << 16
+_READ_BYTES = 1 << 18
+_WHOLE_MESSAGES = (0x81, 0x82)  # the first byte of a final text or binary frame that is not compressed
 _HEADER = re.compile(r"[\w!#$%&'*+.^`|~-]+: [\t -~]*", re.ASCII)
 _STATUSES: dict[int, type[ExtractionError]] = {
     401: AccessDenied,
@@ -64,6 +65,7 @@ class Connection:
             self._request.headers.pop(name, None)
             self._request.headers[name] = value
         self._fragments: list[bytes] = []
+        self._unread, self._awaited = bytearray(), 0
         self._heard = True
         self._failure: ExtractionError | None = None
         tls = settings.tls_context(run, uri.secure, "wss")
@@ -114,10 +116,10 @@ class Connection:
         except OSError as error:
             raise connection_error(error, self.where) from error
         self._heard = True
-        protocol.receive_data(data) if data else protocol.receive_eof()
+        messages = self._split(data) if data else self._pass_on(b"")
         if protocol.close_rcvd or protocol.parser_exc or not data:
             self._failure = self._ending()  # raised once the messages before it are out
-        return self._messages(protocol.events_received())
+        return messages
 
     def close(self) -> None:
         if self._protocol.state is State.OPEN:
@@ -132,9 +134,46 @@ class Connection:
             with suppress(ConnectionError):  # what has been received is still read, and then the break shows
                 self._socket.sendall(data)
 
-    def _messages(self, events: list[Any]) -> list[bytes]:
+    def _split(self, arrived: bytes) -> list[bytes]:
+        """Frames that are a whole, plain message are cut out here. Each other one goes to the library in its turn."""
+        protocol, unread = self._protocol, self._unread
+        unread += arrived
+        while unread and protocol.state is State.CONNECTING:  # by the line, so that it gets no frame with the answer
+            self._pass_on(line := bytes(unread[: unread.find(b"\n") + 1 or None]))
+            del unread[: len(line)]
+        if len(unread) < self._awaited:
+            return []
+        data, at, messages = bytes(unread), 0, []
+        total, is_between_messages, self._awaited = len(data), not self._fragments, 0
+        while (start := at + 2) <= total:
+            size = data[at + 1]
+            if size == 126 and start + 2 <= total:
+                start, size = start + 2, data[start] << 8 | data[start + 1]
+            elif size == 127 and start + 8 <= total:
+                start, size = start + 8, int.from_bytes(data[start : start + 8])
+            elif size > 125:
+                if size < 128:
+                    break
+                size = limits.RECORD_BYTES + 1  # a server may not mask
+            if (end := start + size) > total and size <= limits.RECORD_BYTES:
+                self._awaited = end - at
+                break
+            if data[at] in _WHOLE_MESSAGES and is_between_messages and end <= total:
+                messages.append(data[start:end])
+            else:
+                messages += self._pass_on(data[at:end])
+                is_between_messages = not self._fragments
+                if protocol.close_rcvd or protocol.parser_exc:
+                    break
+            at = end
+        del unread[:at]
+        return messages
+
+    def _pass_on(self, data: bytes) -> list[bytes]:
+        """No bytes stand for the end of the connection."""
+        self._protocol.receive_data(data) if data else self._protocol.receive_eof()
         messages = []
-        for frame in events:
+        for frame in list[Any](self._protocol.events_received()):
             if getattr(frame, "opcode", None) not in DATA_OPCODES:
                 continue
             if frame.fin and not self._fragments:

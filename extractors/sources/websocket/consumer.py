@@ -8,7 +8,8 @@ from contextlib import closing
 from extractors.errors import AccessDenied, SourceUnavailable
 from extractors.runtime.run import Run
 from extractors.runtime.streaming.background import Inbox
-from extractors.runtime.streaming.consumer import Consumer, Message
+from extractors.runtime.streaming.consumer import Consumer
+from extractors.runtime.streaming.messages import Message, Messages, arrival_times
 from extractors.sources.websocket.connection import Connection
 from extractors.sources.websocket.settings import WebSocketSettings
 
@@ -71,10 +72,9 @@ class WebSocketConsumer(Consumer):
             payloads = connection.read(_READ_SECONDS)
         raise SourceUnavailable(f"{connection.where} sent no auth_ack within auth_ack_timeout.")
 
-    def _arrivals(self, connection: Connection, payloads: list[bytes]) -> Iterator[list[Message]]:
+    def _arrivals(self, connection: Connection, payloads: list[bytes]) -> Iterator[Messages]:
         with closing(connection):
             while not self._closed.is_set():
                 if payloads:
-                    now = time.time_ns()
-                    yield [Message(payload, None, now) for payload in payloads]
+                    yield Messages(payloads, [None] * len(payloads), arrival_times(len(payloads)))
                 payloads = connection.read(_READ_SECONDS)

@@ -14,7 +14,7 @@ from extractors.testing import run
 from tests.support.brokers import PASSWORD, USER, started
 from tests.support.files import ROOT
 from tests.support.servers import wait_until
-from tests.support.streams import drain, following, numbered, numbers_in, rest_of, take
+from tests.support.streams import connected, drain, following, numbered, numbers_in, received, rest_of, take
 
 
 @pytest.fixture
@@ -123,6 +123,16 @@ def test_tls_trusts_only_what_it_is_told_to(mosquitto, tmp_path):
 def test_what_mqtt_cannot_do_is_refused(mosquitto, tmp_path, wrong, message):
     with pytest.raises(InvalidConfig, match=message):
         drain(mosquitto.feed(), tmp_path, **wrong)
+
+
+def test_a_preview_takes_nothing_from_a_shared_subscription(mosquitto, tmp_path):
+    feed = mosquitto.feed()
+    feed.settings |= {"topics": f"$share/archive/{feed.name}/#", "client_id": f"{feed.name}member"}
+    drain(feed, tmp_path, idle_seconds=0.01)
+    with connected(feed, dry=True) as consumer:
+        feed.send(numbered(4))
+        assert take(feed, tmp_path, 4, idle_seconds=10).columns["n"] == [0, 1, 2, 3]
+        assert len(received(consumer, 4)) == 4
 
 
 def test_the_example(mosquitto, tmp_path):

@@ -2,11 +2,14 @@ import time
 
 import pytest
 
-from extractors.errors import AccessDenied, SourceNotFound
+from extractors.errors import AccessDenied, InvalidConfig, MalformedInput, SourceNotFound
 from extractors.runtime.storage import LocalLocation
-from tests.support.brokers import started
+from extractors.runtime.streaming import StreamEnded
+from tests.support.brokers import READ_ONLY_USER, USER, started
 from tests.support.files import T0
-from tests.support.streams import connected, drain, numbered, received, take
+from tests.support.relay import relay
+from tests.support.servers import wait_until
+from tests.support.streams import connected, drain, numbered, received, rest_of, take
 
 
 @pytest.fixture
@@ -84,12 +87,91 @@ def test_short_runs_do_not_wear_out_a_quorum_queues_delivery_limit(rabbit, tmp_p
     assert sorted(number for numbers in runs for number in numbers) == list(range(240))
 
 
-def test_messages_near_the_delivery_limit_are_pointed_out(rabbit, tmp_path, caplog):
-    feed = rabbit.feed("quorum")
+@pytest.mark.parametrize("limit", [1, 20])
+def test_failed_runs_never_exhaust_a_delivery_limit_and_copies_read_as_the_originals(rabbit, tmp_path, limit):
+    feed, other = rabbit.feed("quorum", {"x-delivery-limit": limit}), rabbit.feed()
+    with rabbit.channel() as channel:
+        channel.queue_bind(feed.name, "amq.direct", "pump")
+    properties = {"timestamp": T0 // 10**9, "user_id": USER, "headers": {"CC": [other.name], "gain": 0.1}}
+    feed.send(numbered(3), exchange="amq.direct", routing_key="pump", **properties)
+    for _ in range(limit // 2 * 2 + 2):
+        with pytest.raises(MalformedInput):
+            take(feed, tmp_path, None, data_format="csv", batch_size=3, max_batches=1)
+    assert take(feed, tmp_path, 3).columns == {
+        "timestamp": [T0] * 3,
+        "n": [0, 1, 2],
+        "_exchange": ["amq.direct"] * 3,
+        "_routing_key": ["pump"] * 3,
+        "_headers.gain": [0.1] * 3,
+        "_headers.CC": [f'["{other.name}"]'] * 3,
+    }
+    assert (rest_of(feed, tmp_path, 0), rabbit.waiting(other.name)) == ([], 0)
+
+
+def test_runs_that_keep_crashing_do_not_exhaust_a_delivery_limit(rabbit, tmp_path):
+    feed = rabbit.feed("quorum", {"x-delivery-limit": 2})
+    feed.send(numbered(3))
+    for _ in range(5):
+        with relay(rabbit.port) as link, connected(feed, url=link.url(rabbit.url)) as consumer:
+            received(consumer, 3)
+            link.cut()
+    assert sorted(rest_of(feed, tmp_path, 3)) == [0, 1, 2]
+
+
+def test_a_quorum_queue_is_not_looked_at_unless_its_limit_may_be_ignored(rabbit, tmp_path):
+    feed = rabbit.feed("quorum", {"x-delivery-limit": 1})
+    feed.send(numbered(1))
+    for _ in range(2):
+        with pytest.raises(InvalidConfig, match="ignore_delivery_limit"):
+            take(feed, tmp_path, 1, acknowledge=False)
+    assert take(feed, tmp_path, 1, acknowledge=False, ignore_delivery_limit=True).columns["n"] == [0]
+    assert take(feed, tmp_path, 1).columns["_headers.x-delivery-count"] == [1]
+
+
+def test_a_user_who_cannot_put_copies_back_reads_a_quorum_queue_only_if_told_to(rabbit, tmp_path):
+    classic, quorum, url = rabbit.feed(), rabbit.feed("quorum"), rabbit.url.replace(USER, READ_ONLY_USER)
+    for feed in (classic, quorum):
+        feed.send(numbered(1))
+    assert take(classic, tmp_path, 1, url=url).columns["n"] == [0]
+    with pytest.raises(AccessDenied, match=r"amq\.default"):
+        take(quorum, tmp_path, 1, url=url)
+    assert take(quorum, tmp_path, 1, url=url, ignore_delivery_limit=True).columns["n"] == [0]
+
+
+def test_a_full_queue_that_refuses_copies_keeps_the_originals(rabbit, tmp_path, caplog):
+    feed = rabbit.feed("quorum", {"x-max-length": 1, "x-overflow": "reject-publish"})
     feed.send(numbered(1))
     with connected(feed) as consumer:
-        for _ in range(10):
-            consumer.release([received(consumer, 1)[0].receipt])
-    assert "delivery limit" not in caplog.text
-    take(feed, tmp_path, 1)
-    assert "delivery limit" in caplog.text
+        consumer.release([received(consumer, 1)[0].receipt])
+        [again] = received(consumer, 1)
+        with rabbit.channel() as channel:
+            for _ in range(3):
+                channel.basic_publish("", feed.name, b'{"n": 3}')
+        wait_until(lambda: rabbit.waiting(feed.name) > 1)
+        consumer.release([again.receipt])
+    assert "took no copies" in caplog.text
+    assert 0 in drain(feed, tmp_path, idle_seconds=2).columns["n"]
+
+
+def test_a_stopped_run_writes_what_it_has_fetched_ahead(rabbit):
+    feed = rabbit.feed()
+    feed.send(numbered(30))
+    with connected(feed) as consumer:
+        messages = [*consumer.receive(10, 60)]
+        assert consumer.drain()
+        with pytest.raises(StreamEnded):
+            while True:
+                messages += consumer.receive(10, 0.1)
+        assert (len(messages), rabbit.waiting(feed.name)) == (10, 20)
+
+
+def test_empty_and_large_bodies_and_headers_too_deep_for_the_client_all_arrive(rabbit, tmp_path, monkeypatch):
+    feed, large, deep = rabbit.feed(), "0123456789" * 100_000, {"a": 1}
+    for _ in range(80):
+        deep = {"a": deep}
+    with monkeypatch.context() as patch:
+        patch.setattr("pika.data._MAX_FIELD_NESTING_DEPTH", 100)
+        feed.send(["deep"], headers=deep)
+    feed.send(["", large, "last"])
+    columns = take(feed, tmp_path, 4, data_format="text").columns
+    assert (columns["line"], columns["_properties"][0][:6]) == (["deep", "", large, "last"], "0x3000")

@@ -1,14 +1,17 @@
+import json
+import os
+import signal
 import threading
 import time
 
 import pytest
 from botocore.client import BaseClient
 
-from extractors.errors import SourceNotFound, SourceUnavailable
+from extractors.errors import InvalidConfig, SourceNotFound, SourceUnavailable
 from extractors.runtime.storage import LocalLocation
 from extractors.testing import run
 from tests.support.brokers import started
-from tests.support.streams import drain, numbered, numbers_in, take
+from tests.support.streams import drain, numbered, numbers_in, rest_of, take
 
 
 @pytest.fixture
@@ -109,6 +112,40 @@ def test_a_fifo_queue_keeps_its_order_without_a_file_for_each_ten(sqs, tmp_path)
     result = take(feed, tmp_path, 60, wait_time_seconds=1)
     assert (result.columns["n"], set(result.columns["_system.MessageGroupId"])) == (list(range(60)), {"pump"})
     assert (len(result.tables) < 6, sqs.counts(feed)) == (True, (0, 0))
+
+
+@pytest.fixture
+def strict_feed(sqs):
+    """A message that is read twice goes to the dead-letter queue."""
+    dead = f"arn:aws:sqs:us-east-1:123456789012:{sqs.feed().name}"
+    return sqs.feed(RedrivePolicy=json.dumps({"deadLetterTargetArn": dead, "maxReceiveCount": 1}))
+
+
+def test_a_queue_with_a_dead_letter_queue_is_not_looked_at_unless_that_may_be_ignored(strict_feed, tmp_path):
+    strict_feed.send(numbered(1))
+    with pytest.raises(InvalidConfig, match="ignore_delivery_limit"):
+        take(strict_feed, tmp_path, 1, acknowledge=False)
+    assert take(strict_feed, tmp_path, 1, acknowledge=False, ignore_delivery_limit=True).columns["n"] == [0]
+
+
+def test_runs_that_stop_early_send_nothing_to_the_dead_letter_queue(strict_feed, tmp_path, intercept):
+    def receive(arguments, send):
+        with one_at_a_time:
+            return send(arguments)
+
+    def receive_and_stop(arguments, send):
+        if not stopped:
+            stopped.append(os.kill(os.getpid(), signal.SIGTERM))
+            time.sleep(0.5)
+        return send(arguments)
+
+    one_at_a_time, stopped = threading.Lock(), []
+    strict_feed.send(numbered(50))
+    intercept("ReceiveMessage", receive)
+    numbers = take(strict_feed, tmp_path, 33, receivers=8, max_batch_size=7).columns["n"]
+    intercept("ReceiveMessage", receive_and_stop)
+    numbers += take(strict_feed, tmp_path, None).columns["n"]
+    assert sorted(numbers + rest_of(strict_feed, tmp_path, 7)) == list(range(50))
 
 
 def test_a_missing_queue_is_not_found(sqs, tmp_path):

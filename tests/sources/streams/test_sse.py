@@ -32,6 +32,21 @@ def resumed(request, end):
     return range(int(request.headers.get("Last-Event-ID", "e-1")[1:]) + 1, end)
 
 
+def fed(parser, block):
+    return list(zip(*parser.feed(block), strict=True))
+
+
+LINES = b"data: a|data:  b|data|data:|id: 1|id:|id: \0|event: e|event: |: id: 2|".split(b"|")
+
+
+@given(st.lists(st.tuples(st.lists(st.sampled_from(LINES), max_size=3), st.integers(1, 4)), max_size=3))
+def test_events_that_are_alike_read_at_once_as_they_do_line_by_line(shapes):
+    data = b"".join((b"\n".join(lines) + b"\n\n") * times for lines, times in shapes) + b"data: last\n"
+    at_once, by_line = EventParser(b"0"), EventParser(b"0")
+    expected = [event for line in [*data.splitlines(keepends=True), b"\n"] for event in fed(by_line, line)]
+    assert (fed(at_once, data) + fed(at_once, b"\n"), at_once.last_id) == (expected, by_line.last_id)
+
+
 @given(st.lists(st.integers(0, 170), max_size=12))
 def test_the_parsing_rules_hold_wherever_the_bytes_are_cut(cuts):
     data = (
@@ -39,7 +54,7 @@ def test_the_parsing_rules_hold_wherever_the_bytes_are_cut(cuts):
         b"data: c:d\r\rretry: 25\nretry: 1s\nData: no\nid\ndata: e\ndata:\n\nid: 9\ndata: cut short\n"
     )
     parser, edges = EventParser(b"0"), [0, *sorted(cuts), len(data)]
-    found = [event for start, end in itertools.pairwise(edges) for event in parser.feed(data[start:end])]
+    found = [event for start, end in itertools.pairwise(edges) for event in fed(parser, data[start:end])]
     assert found == [
         (b"message", b"a\n b", b"0"),
         (b"message", b"", b"1"),

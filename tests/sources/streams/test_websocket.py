@@ -1,18 +1,26 @@
 # ruff: noqa: F811
+import itertools
 import json
 import logging
 import signal
 import socket
 import threading
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from websockets.exceptions import ConnectionClosed
-from websockets.frames import Opcode
+from websockets.frames import Frame, Opcode
+from websockets.server import ServerProtocol
 
-from extractors.errors import AccessDenied, InvalidConfig, SourceUnavailable
+from extractors.errors import AccessDenied, InvalidConfig, LimitExceeded, SourceUnavailable
+from extractors.runtime.environment import Environment
+from extractors.runtime.run import Run
 from extractors.runtime.storage import LocalLocation
 from extractors.sources.websocket import convert
+from extractors.sources.websocket.connection import Connection
+from extractors.sources.websocket.settings import WebSocketSettings
 from extractors.testing import run
 from tests.support.brokers import websocket_server
 from tests.support.http import certificates  # noqa: F401
@@ -58,6 +66,36 @@ def test_text_binary_and_fragmented_messages(tmp_path, compression):
     with websocket_server(feed, compression=compression) as url:
         result = run(convert, tmp_path, url=url, reconnect=False, **QUICK)
     assert (result.columns["n"], [reject["raw"] for reject in result.rejects]) == ([0, 1, 2] + [3] * 30_000, ["089601"])
+
+
+@given(st.lists(st.integers(1, 500), max_size=8))
+def test_frames_are_read_in_order_wherever_the_bytes_are_cut(cuts):
+    frames = [Frame(Opcode.TEXT, b"a"), Frame(Opcode.BINARY, b"b" * 126), Frame(Opcode.TEXT, b"c", fin=False)]
+    frames += [Frame(Opcode.PING, b"?"), Frame(Opcode.CONT, b"d"), Frame(Opcode.TEXT, b"")]
+    frames += [Frame(Opcode.TEXT, b"e" * 70_000), Frame(Opcode.CLOSE, b""), Frame(Opcode.TEXT, b"too late")]
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        settings = WebSocketSettings(url=f"ws://127.0.0.1:{listener.getsockname()[1]}/")
+        with closing(Connection(settings, Run(Environment({})))) as connection:
+            data = ServerProtocol().accept(connection._request).serialize()
+            data += b"".join(frame.serialize(mask=False) for frame in frames)
+            edges = itertools.pairwise([0, *sorted(cuts), len(data)])
+            found = [message for start, end in edges for message in connection._split(data[start:end])]
+    assert found == [b"a", b"b" * 126, b"cd", b"", b"e" * 70_000]
+
+
+@pytest.mark.parametrize(
+    ("frame", "error"),
+    [(b"\x82\x7f" + (1 << 40).to_bytes(8), LimitExceeded), (b"\x81\x81maskx", SourceUnavailable)],
+    ids=["too large", "masked"],
+)
+def test_a_frame_that_cannot_be_read_ends_the_run_after_what_came_before(tmp_path, frame, error):
+    def feed(connection):
+        connection.socket.sendall(b'\x81\x08{"n": 0}' + frame)
+        linger(connection)
+
+    with websocket_server(feed) as url, pytest.raises(error):
+        run(convert, tmp_path, url=url, reconnect=False, **QUICK)
+    assert numbers_in(tmp_path) == [0]
 
 
 def test_what_was_received_is_written_when_the_server_is_lost_for_good(tmp_path):
