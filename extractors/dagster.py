@@ -3,8 +3,10 @@
 import json
 import os
 import re
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
+from zoneinfo import ZoneInfo, available_timezones
 
 import dagster as dg
 import msgspec
@@ -19,6 +21,8 @@ from extractors.runtime.settings import StopSettings, WindowSettings
 from extractors.scratch import scratch_folder
 
 _PARTITION_VALUE = re.compile(r"(?<!\$)\$\{(DAY|NEXT_DAY|START|END)\}")
+_IN_AN_ACCOUNTS_ZONE = ("facebook-ads", "google-ads", "google-analytics")
+_LAST_ZONE = "Etc/GMT+12"
 
 
 class Credentials(dg.ConfigurableResource):  # type: ignore[type-arg]
@@ -45,11 +49,13 @@ def daily_asset(
     source_id, settings = resolve(job)
     loaded = load(source_id)
     model = loaded.source.settings
+    own_zone = None
     if not snapshot and not _PARTITION_VALUE.search(_as_json(settings)):
         if issubclass(model, WindowSettings):
             # A bare date is read in the source's zone. Midnight in another zone would pick an account's next day.
             bounds = ("${START}", "${END}") if timezone else ("${DAY}", "${NEXT_DAY}")
             settings |= dict(zip(("start", "end"), bounds, strict=True))
+            own_zone = None if timezone else _zone_of(source_id, settings)
         elif not issubclass(model, StopSettings):
             raise InvalidConfig(
                 f"Every day of {name} would get the same rows. Put ${{DAY}} in its path or query, or set snapshot."
@@ -61,6 +67,11 @@ def daily_asset(
 
     def one_day(context: dg.AssetExecutionContext, credentials: Credentials) -> dg.MaterializeResult[Any]:
         window, day = context.partition_time_window, context.partition_key
+        if own_zone and _now() < (end := window.end.replace(tzinfo=own_zone)):
+            raise dg.Failure(
+                f"{day} may not end at the source until {end.astimezone(UTC):%Y-%m-%d %H:%M} UTC. Run it after that, "
+                "or give daily_asset the source's timezone."
+            )
         values = {"DAY": day, "START": window.start.isoformat(), "END": window.end.isoformat()}
         values["NEXT_DAY"] = window.end.date().isoformat()
         folder = Path(output_dir, name, day)
@@ -78,6 +89,16 @@ def daily_asset(
     declare = dg.asset(name=name, partitions_def=partitions, **{"description": loaded.source.description, **options})
     asset: dg.AssetsDefinition = declare(one_day)
     return asset
+
+
+def _zone_of(source_id: str, settings: dict[str, Any]) -> ZoneInfo:
+    """Where only a run can tell, the zone in which days end last."""
+    name = settings.get("timezone") or (_LAST_ZONE if source_id in _IN_AN_ACCOUNTS_ZONE else "UTC")
+    return ZoneInfo(name if name in available_timezones() else _LAST_ZONE)
+
+
+def _now() -> datetime:
+    return datetime.now(UTC)
 
 
 def _as_json(settings: dict[str, Any]) -> str:

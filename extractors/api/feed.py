@@ -1,15 +1,15 @@
 """Where a reader's batches come from, and what acknowledging them does."""
 
 import json
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from io import BytesIO
 from typing import Any, Protocol
 
 import pyarrow as pa
 
 from extractors.runtime.streaming import Message
+from extractors.scratch import scratch_file, writing
 from extractors.table.pipeline import Outcome
 
 
@@ -34,14 +34,18 @@ class Delivered:
 
 
 class Feed(Protocol):
-    def batches(self) -> Generator[Delivered | None]:
-        """None means that nothing has come yet, so that acknowledgments get their turn during a long wait."""
+    def batches(self) -> Generator[list[Delivered]]:
+        """Those that are ready. None at all while nothing comes, so that acknowledgments get their turn."""
 
     def close(self) -> None:
         """Gives back whatever was not acknowledged."""
 
 
-def rejects_of(outcome: Outcome) -> list[dict[str, Any]]:
+def rejects_of(outcome: Outcome) -> Iterator[dict[str, Any]]:
     with closing(outcome.rejects) as rejects:
-        rejects.copy_to(lines := BytesIO())
-    return [json.loads(line) for line in lines.getvalue().splitlines()]
+        if rejects.count:
+            with scratch_file() as lines:
+                with writing("scratch space"):
+                    rejects.copy_to(lines)
+                    lines.seek(0)
+                yield from map(json.loads, lines)

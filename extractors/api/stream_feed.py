@@ -55,7 +55,7 @@ class StreamFeed:
         self._held: dict[_Held, None] = {}
         self._gathered: list[Message] = []
 
-    def batches(self) -> Generator[Delivered | None]:
+    def batches(self) -> Generator[list[Delivered]]:
         settings, run = self._job.settings, self._job.run
         consumer = self._consumer = self._reader.connect(settings, run)
         stopper, due, ended, draining = Stopper(settings, run), float("inf"), False, False
@@ -76,7 +76,7 @@ class StreamFeed:
                 arrived, ended = [], True
             except Exception:  # what has been received may not come again
                 if self._gathered:
-                    yield self._deliver()
+                    yield [self._deliver()]
                 raise
             for message in arrived:
                 message.time = message.time if message.time and 0 < message.time < 1 << 63 else time.time_ns()
@@ -89,11 +89,11 @@ class StreamFeed:
             ended = ended or (not stalled and must_stop())
             if self._gathered and (ended or stalled or len(self._gathered) >= wanted or time.monotonic() >= due):
                 delivered, due = self._deliver(), float("inf")
-                yield delivered
+                yield [delivered]
                 stopper.received(delivered.rows.num_rows, batches=1)
                 ended = ended or must_stop()
             else:
-                yield None
+                yield []
 
     def settle(self, held: _Held, numbers: Sequence[int], success: bool) -> None:
         if self._consumer and numbers and (self._job.run.acknowledges or not success):
@@ -127,12 +127,14 @@ class StreamFeed:
         tags = self._reader.tags
         table = Table(self._reader.name, chunks, "events", live=True, stream=True, tags=tags, overrides=overrides)
         outcome = job.write(table, self._path, keeps_rejects=True)
-        rejects, owner = rejects_of(outcome), job.settings.channel_prefix + _OWNER
+        rejects, owner = list(rejects_of(outcome)), job.settings.channel_prefix + _OWNER
         job.summary.source_names.discard(_OWNER)
         job.summary.columns.discard(owner)
         job.require_named_columns()
         rows = pq.ParquetFile(self._path).read().replace_schema_metadata()
-        owners = np.array(rows[owner].to_pylist() if rows.num_rows else [], np.int64)
+        owners = (
+            arrays.to_numpy(arrays.single(rows[owner].cast(pa.int64()))) if rows.num_rows else np.empty(0, np.int64)
+        )
         rows = rows.select([name for name in rows.column_names if name != owner])
         receipts, self._gathered = _receipts(messages), []
         held = _Held(self, receipts, owners if receipts else np.empty(0, np.int64))

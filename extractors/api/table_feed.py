@@ -4,18 +4,25 @@ import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from extractors.api.feed import Delivered, rejects_of
+from extractors.limits import MIB
 from extractors.parallel import close_iterator
 from extractors.runtime.job import Job
 from extractors.runtime.source import Checkpoint
 from extractors.table.batch import Chunk, Table
 from extractors.table.pipeline import Outcome
+
+_HANDFUL_BYTES = 4 * MIB  # small batches change threads together, since that costs more than reading one
+_HANDFUL_BATCHES = 64
+_MOST_REJECTS = 10_000  # with one batch
+_MOST_STATES = 8  # kept for a reader that is far behind with acknowledging. A state that lags only repeats rows
 
 
 class _Stopped(Exception):
@@ -49,13 +56,14 @@ class _Slice:
 class TableFeed:
     """Each table is typed whole, in scratch space, and then handed out."""
 
-    def __init__(self, job: Job[Any], folder: Path) -> None:
-        self._job, self._path = job, folder / "table.parquet"
+    def __init__(self, job: Job[Any], folder: Path, on_own_thread: Callable[[Callable[[], None]], None]) -> None:
+        self._job, self._path, self._on_own_thread = job, folder / "table.parquet", on_own_thread
         self._claims = deque([_Claim()])
+        self._with_state: deque[_Claim] = deque()
         self._asked = False
         self._lock = threading.Lock()
 
-    def batches(self) -> Generator[Delivered | None]:
+    def batches(self) -> Generator[list[Delivered]]:
         job, table = self._job, None
         with job.reading() as items:
             try:
@@ -64,7 +72,7 @@ class TableFeed:
                         self._reach(item)
                     elif item.kind != "log":
                         outcome = job.write(self._stoppable(table := item), self._path, keeps_rejects=True)
-                        yield from self._slices(table.name, outcome)
+                        yield from self._handfuls(table.name, outcome)
                         if outcome.was_cut:
                             break
             except _Stopped:
@@ -81,39 +89,61 @@ class TableFeed:
                 if checkpoint := self._claims.pop().checkpoint:
                     checkpoint.release()
 
-    def _slices(self, name: str, outcome: Outcome) -> Iterator[Delivered]:
-        def delivered(rows: pa.RecordBatch) -> Delivered:
-            claim.batches.add(settle := _Slice(claim, self._accept))
-            return Delivered(name, rows, rejects, settle)
+    def _handfuls(self, name: str, outcome: Outcome) -> Iterator[list[Delivered]]:
+        """Rejects come with the first batches, and in batches of no rows if there are more of them."""
 
-        claim, rejects = self._claims[-1], rejects_of(outcome)
-        with pq.ParquetFile(self._path) as file:
-            for rows in file.iter_batches(self._job.settings.batch_size):
-                self._check_stop()
-                yield delivered(rows)
-                rejects = []
-        if rejects:
-            yield delivered(pa.RecordBatch.from_pylist([], outcome.layout.schema))
+        def delivered(rows: pa.RecordBatch, bad: list[dict[str, Any]]) -> Delivered:
+            claim.batches.add(settle := _Slice(claim, self._accept))
+            return Delivered(name, rows, bad, settle)
+
+        claim, rejects, size = self._claims[-1], rejects_of(outcome), self._job.settings.batch_size
+        with pq.ParquetFile(self._path, pre_buffer=False) as file:  # which would keep all that it has read
+            handful: list[Delivered] = []
+            held = 0
+            for rows in file.iter_batches(size, use_threads=False):
+                handful.append(delivered(rows, list(islice(rejects, _MOST_REJECTS))))
+                held += rows.get_total_buffer_size()
+                if held >= _HANDFUL_BYTES or len(handful) == _HANDFUL_BATCHES or handful[-1].rejects:
+                    self._check_stop()
+                    yield handful
+                    handful, held = [], 0
+            yield handful
+        while more := list(islice(rejects, _MOST_REJECTS)):
+            yield [delivered(pa.RecordBatch.from_pylist([], outcome.layout.schema), more)]
 
     def _reach(self, checkpoint: Checkpoint) -> None:
         with self._lock:
-            self._claims[-1].checkpoint, self._claims[-1].state = checkpoint, self._job.run.state.serialized()
+            claim = self._claims[-1]
+            claim.checkpoint, claim.state = checkpoint, self._job.run.state.serialized()
+            if claim.state:
+                if len(self._with_state) == _MOST_STATES:
+                    self._with_state.pop().state = None
+                self._with_state.append(claim)
             self._claims.append(_Claim())
-            self._commit_what_is_due()
+        self._commit_what_is_due()
 
     def _accept(self, batch: _Slice) -> None:
         with self._lock:
             batch.claim.batches.discard(batch)
             self._asked = True
-            self._commit_what_is_due()
+            is_due = self._first_is_due()
+        if is_due:
+            self._on_own_thread(self._commit_what_is_due)
+
+    def _first_is_due(self) -> bool:
+        return any(claim.checkpoint and not claim.batches for claim in islice(self._claims, 1))
 
     def _commit_what_is_due(self) -> None:
         """In order, so that the state never passes a row that was not acknowledged."""
         run = self._job.run
-        while self._asked and run.acknowledges and (claim := self._claims[0]).checkpoint and not claim.batches:
-            run.state.save(claim.state)
-            claim.checkpoint.commit()
-            self._claims.popleft()
+        with self._lock:
+            while self._asked and run.acknowledges and self._first_is_due():
+                claim = self._claims[0]
+                if claim.state:
+                    run.state.save(claim.state)
+                    self._with_state.popleft().state = None
+                cast(Checkpoint, claim.checkpoint).commit()
+                self._claims.popleft()
 
     def _stoppable(self, table: Table) -> Table:
         def watched(chunks: Iterable[Chunk]) -> Iterator[Chunk]:

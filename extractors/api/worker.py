@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing
@@ -29,8 +30,9 @@ class Worker:
         self._thread = ThreadPoolExecutor(1)
         self._lock, self._settling = threading.Lock(), threading.Lock()
         self._cleanup = ExitStack()
-        self._batches: Iterator[Delivered | None] | None = None
-        self._step: Future[Delivered | None] | None = None
+        self._batches: Iterator[list[Delivered]] | None = None
+        self._ready: deque[Delivered] = deque()
+        self._step: Future[list[Delivered] | None] | None = None
         """Kept until it is taken, so that a wait that is given up loses nothing. One that failed is kept for good."""
         self._stop_by = float("inf")
 
@@ -47,10 +49,15 @@ class Worker:
             if self.is_closed or self.has_ended:
                 return None
             if self._step and self._step.done():
-                batch, self._step = self._step.result(), None
-                self.has_ended = batch is _END
-                if batch:
-                    return None if self.has_ended else batch
+                batches, self._step = self._step.result(), None
+                if batches is None:
+                    self.has_ended = True
+                    return None
+                self._ready += batches
+            if not self._is_stream and self._shutdown_event.is_set():
+                self._ready.clear()  # they stay unacknowledged
+            if self._ready:
+                return self._ready.popleft()
             self._step = self._step or self._thread.submit(guarded, self._advance)
         # A stream still hands over what it has received, which may never come again.
         self.has_ended = not self._is_stream and time.monotonic() > self._stop_by
@@ -62,11 +69,11 @@ class Worker:
 
     def settle(self, work: Callable[[], None]) -> None:
         self.require_open()
-        if not self._is_stream and isinstance(self._job.settings, StopSettings):
-            with self._settling:  # a watcher keeps the reader's thread for as long as no file comes
-                guarded(work)
+        if self._is_stream:
+            self._on_own_thread(work)
         else:
-            self._thread.submit(guarded, work).result()
+            with self._settling:
+                guarded(work)
 
     def close(self) -> None:
         with self._lock:
@@ -81,14 +88,22 @@ class Worker:
         else:
             closing_down.result()
 
-    def _advance(self) -> Any:
+    def _on_own_thread(self, work: Callable[[], None]) -> None:
+        if not self._is_stream and isinstance(self._job.settings, StopSettings):
+            work()  # a watcher keeps the reader's thread for as long as no file comes
+        else:
+            self._thread.submit(guarded, work).result()
+
+    def _advance(self) -> list[Delivered] | None:
+        """None at the end."""
         if self._batches is None:
             job, folder = self._job, self._cleanup.enter_context(scratch_folder())
             read = job.source.read
-            feed: Feed = StreamFeed(job, read, folder) if isinstance(read, StreamReader) else TableFeed(job, folder)
+            feed: Feed = (
+                StreamFeed(job, read, folder)
+                if isinstance(read, StreamReader)
+                else TableFeed(job, folder, self._on_own_thread)
+            )
             self._batches = self._cleanup.enter_context(closing(feed.batches()))
             self._cleanup.callback(feed.close)
-        return next(self._batches, _END)
-
-
-_END = object()
+        return next(self._batches, None)

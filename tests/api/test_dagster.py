@@ -1,5 +1,6 @@
 import sqlite3
 from contextlib import closing
+from datetime import UTC, datetime
 
 import dagster as dg
 import pytest
@@ -9,7 +10,8 @@ from extractors.errors import InvalidConfig
 from extractors.testing import Result
 from tests.support.business import GoogleAds
 from tests.support.http import server  # noqa: F401
-from tests.support.manual import run_block
+from tests.support.manual import example
+from tests.support.sql import SqliteFile
 
 ads = GoogleAds.fixture()
 
@@ -26,8 +28,8 @@ def test_the_manual_example_materialises_one_day(tmp_path, monkeypatch):
         connection.executemany("insert into readings values (?, ?)", zip(times, range(4), strict=True))
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("READINGS_URL", f"sqlite:///{tmp_path}/a.db")
-    example = run_block("docs/python-api.md", 1)
-    result = materialize(example.readings, "2024-05-14", example.definitions.resources)
+    ran = example("docs/python-api.md", "daily_asset").module()
+    result = materialize(ran.readings, "2024-05-14", ran.definitions.resources)
     assert result.asset_materializations_for_node("readings")[0].metadata["dagster/row_count"].value == 2
     assert Result(tmp_path / "lake/readings/2024-05-14").columns["n"] == [1, 2]
 
@@ -55,3 +57,20 @@ def test_a_job_with_no_days_can_be_a_snapshot(tmp_path):
     asset = daily_asset("plan", job, start_date="2024-05-01", output_dir=tmp_path, snapshot=True)
     assert materialize(asset, "2024-05-14", {"credentials": Credentials(values={})}).success
     assert Result(tmp_path / "plan/2024-05-14").columns["object_type"] == ["Pump"]
+
+
+@pytest.mark.parametrize(("zone", "has_ended"), [("Asia/Tokyo", True), ("UTC", True), ("America/Denver", False)])
+def test_a_day_that_has_not_ended_in_the_jobs_zone_is_not_read_in_part(zone, has_ended, tmp_path, monkeypatch):
+    monkeypatch.setattr("extractors.dagster._now", lambda: datetime(2024, 5, 15, 1, tzinfo=UTC))
+    SqliteFile(tmp_path / "a.db").execute("create table readings (time text)")
+    job = {"type": "database", "url": f"sqlite:///{tmp_path}/a.db", "table": "readings", "timezone": zone}
+    asset = daily_asset("readings", job, start_date="2024-05-01", output_dir=tmp_path)
+    assert materialize(asset, "2024-05-14", {"credentials": Credentials(values={})}).success == has_ended
+
+
+@pytest.mark.parametrize(("zone", "has_ended"), [(None, False), ("Asia/Tokyo", True)])
+def test_an_accounts_day_needs_its_zone_until_it_has_ended_everywhere(ads, zone, has_ended, tmp_path, monkeypatch):
+    monkeypatch.setattr("extractors.dagster._now", lambda: datetime(2024, 5, 15, 1, tzinfo=UTC))
+    job = {"type": "google-ads", **ads.job}
+    asset = daily_asset("ads", job, start_date="2024-05-01", output_dir=tmp_path, timezone=zone)
+    assert materialize(asset, "2024-05-14", {"credentials": Credentials(values={})}).success == has_ended

@@ -13,10 +13,12 @@ from extractors.errors import AccessDenied
 from extractors.testing import AuthConformance, Conformance, Subject, run
 from tests.support.files import T0
 from tests.support.http import Reply, server  # noqa: F401
-from tests.support.manual import run_block
+from tests.support.manual import example
 from tests.support.servers import free_port
 
-logger, meters, outbox = (run_block("docs/custom-extractors.md", index) for index in range(3))
+logger = example("docs/custom-extractors.md", "class LoggerSettings").module()
+meters = example("docs/custom-extractors.md", "class MeterSettings").module()
+outbox = example("docs/custom-extractors.md", "class OutboxSettings").module()
 TIMES = [T0, T0 + 1, T0 + 2]
 
 

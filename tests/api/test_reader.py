@@ -1,15 +1,20 @@
 import asyncio
 import json
 import threading
+from itertools import islice
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import extractors
+from extractors.authoring import Checkpoint, Source, StateSettings, Table
 from extractors.catalog import discovery
 from extractors.errors import AmbiguousInput, InvalidConfig, MalformedInput, NoData
 from tests.api.test_guide import fill_outbox, left_in_outbox, outbox
 from tests.support.files import ROOT, T0
-from tests.support.manual import run_block
+from tests.support.manual import example
 
 BODIES = [json.dumps({"time": T0 + n, "n": n}) for n in range(5)]
 
@@ -30,8 +35,8 @@ def queue(tmp_path, monkeypatch):
 
 def test_the_manual_example_runs(monkeypatch, capsys):
     monkeypatch.chdir(ROOT)
-    example = run_block("docs/python-api.md", 0)
-    assert (example.table.num_rows, example.frame.shape) == (200, (200, 6))
+    ran = example("docs/python-api.md", "read_frame").module()
+    assert (ran.table.num_rows, ran.frame.shape) == (200, (200, 6))
     assert [line.split()[0] for line in capsys.readouterr().out.splitlines()] == ["50"] * 4
 
 
@@ -143,3 +148,47 @@ def test_state_moves_only_once_every_batch_is_acknowledged(tmp_path):
             )
 
     assert [rows_read(indexes) for indexes in ([], [0, 2], [0, 1, 2], [])] == [5, 5, 5, 0]
+
+
+def test_batches_that_were_read_are_not_kept(tmp_path):
+    count = 5_000_000  # 80 MB
+    noise = pa.table({"time": T0 + np.arange(count), "n": np.random.default_rng(1).random(count)})
+    pq.write_table(noise, tmp_path / "a.parquet", use_dictionary=False)
+    before = pa.total_allocated_bytes()
+    with extractors.create({"type": "file"}, source=tmp_path / "a.parquet") as reader:
+        held = [pa.total_allocated_bytes() - before for _ in reader]
+    assert (len(held), max(held[100:]) < 30e6) == (5000, True)
+
+
+def test_many_rejects_come_a_few_at_a_time(csv_job, tmp_path, monkeypatch):
+    monkeypatch.setattr("extractors.api.table_feed._MOST_REJECTS", 2)
+    (tmp_path / "a.csv").write_text(f"time,n\n{T0},1\n{T0},2\n" + "".join(f"{T0},{n},x\n" for n in range(3)))
+    with extractors.create(csv_job, on_bad_record="reject", header_row=1) as reader:
+        found = [(batch.num_rows, [reject["raw"][-3:] for reject in reader.rejects]) for batch in reader]
+    assert found == [(2, ["0,x", "1,x"]), (0, ["2,x"])]
+
+
+def test_stopping_ends_a_loop_over_a_table_at_the_next_batch(csv_job):
+    with extractors.create(csv_job) as reader:
+        assert [reader.shutdown_event.set() or batch.num_rows for batch in reader] == [2]
+
+
+@pytest.mark.parametrize(("acknowledged", "next_start"), [(3, 3), (12, 7), (20, 20)])
+def test_the_state_of_a_reader_that_acknowledges_late_may_lag_but_never_leads(
+    acknowledged, next_start, tmp_path, monkeypatch
+):
+    def read(_settings, run):
+        for number in range(run.state.values.get("next", 0), 21):
+            yield Table("rows", [[{"time": T0, "n": number}]])
+            run.state.values["next"] = number + 1
+            yield Checkpoint()
+
+    source = Source("counter", "Counter", "For tests.", StateSettings, read)
+    monkeypatch.setattr(discovery, "_registered", {"counter": discovery.Loaded(__name__, source, None)})
+    job = {"type": "counter", "state_url": str(tmp_path / "state.json")}
+    with extractors.create(job) as reader:
+        assert len(list(islice(reader, 21))) == 21
+        for index in range(acknowledged):
+            reader.acknowledge(index)
+    with extractors.create(job) as reader:
+        assert next(reader.records())[0]["n"] == next_start
