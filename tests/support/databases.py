@@ -52,7 +52,12 @@ class MySql(SqlServer):
     def connect(self):
         import pymysql
 
-        login = {"user": USER, "password": PASSWORD, "database": self.database, "init_command": "set time_zone = '+00:00'"}
+        login = {
+            "user": USER,
+            "password": PASSWORD,
+            "database": self.database,
+            "init_command": "set time_zone = '+00:00'",
+        }
         return pymysql.connect(host="127.0.0.1", port=self.port, autocommit=True, local_infile=True, **login)
 
 
@@ -66,13 +71,17 @@ class Mongo(Server):
 
 
 @contextmanager
-def postgres_server():
+def postgres_server(certificates=None):
     with server_folder() as folder:
         (folder / "password").write_text(PASSWORD)
         options = ["-U", USER, "--pwfile=password", "-A", "scram-sha-256", "-E", "UTF8", "--no-locale", "--no-sync"]
         call(folder, program("initdb"), "-D", "data", *options)
         server = Postgres(free_port(), folder)
         command = [program("postgres"), "-D", "data", "-h", "127.0.0.1", "-p", server.port, "-k", "", "-c", "fsync=off"]
+        if certificates:
+            for ours, theirs in (("server.pem", "server.crt"), ("server.key", "server.key")):
+                shutil.chown(shutil.copy(certificates / ours, folder / "data" / theirs), ACCOUNT.pw_uid)
+            command += ["-c", "ssl=on"]
         with serving(command, folder, lambda: server.execute("select 1"), **AS_ACCOUNT) as process:
             try:
                 yield server

@@ -1,1 +1,1 @@
-"""What the SQL and MongoDB sources share."""
+"""What the database sources share."""

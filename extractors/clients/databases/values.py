@@ -1,6 +1,7 @@
 """Whole columns out of a server's bytes, and the values that Arrow's own types cannot hold."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -60,6 +61,14 @@ def uuids(digits: pa.Array) -> pa.Array:
     offsets, data = arrays.text_bytes(digits)
     dashed = np.insert(data.reshape(-1, 32), [8, 12, 16, 20], ord("-"), axis=1)
     return arrays.from_offsets(offsets // 32 * 36, dashed.ravel(), arrays.validity(digits))
+
+
+def first_that_fits(text: pa.Array, kinds: Sequence[pa.DataType]) -> pa.Array:
+    """Times that fit none of the types, as picoseconds and five-digit years do not, stay ISO 8601 text."""
+    for kind in kinds:
+        with suppress(pa.ArrowInvalid):
+            return text.cast(kind)
+    return text
 
 
 def spread(values: pa.Array, present: Mask) -> pa.Array:

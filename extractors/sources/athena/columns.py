@@ -1,7 +1,6 @@
 """Athena's text, as the types that its result metadata declares."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from datetime import datetime
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -9,6 +8,7 @@ from zoneinfo import ZoneInfo
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from extractors.clients.databases.values import first_that_fits
 from extractors.errors import AmbiguousInput, MalformedInput, shown
 from extractors.table import arrays
 from extractors.table.batch import Batch, Column, Syntax, Written
@@ -43,7 +43,7 @@ def _typed(text: pa.Array, info: ColumnInfo) -> Column:
             return text.cast(pa.decimal128(info["Precision"], info.get("Scale", 0)))
         return Written(text, Syntax.DECIMAL)
     if kind == "date":
-        return _first_that_fits(text, [pa.date32()])
+        return first_that_fits(text, [pa.date32()])
     if kind == "timestamp":
         return _times(text, None)
     if kind == "timestamp with time zone":
@@ -53,15 +53,7 @@ def _typed(text: pa.Array, info: ColumnInfo) -> Column:
 
 def _times(text: pa.Array, zone: str | None) -> pa.Array:
     iso = pc.replace_substring(text, " ", "T", max_replacements=1)
-    return _first_that_fits(iso, [pa.timestamp("us", zone), pa.timestamp("ns", zone)])
-
-
-def _first_that_fits(text: pa.Array, kinds: Sequence[pa.DataType]) -> pa.Array:
-    """Picoseconds and five-digit years fit no Arrow type, and stay ISO 8601 text."""
-    for kind in kinds:
-        with suppress(pa.ArrowInvalid):
-            return text.cast(kind)
-    return text
+    return first_that_fits(iso, [pa.timestamp("us", zone), pa.timestamp("ns", zone)])
 
 
 def _with_offsets(text: pa.Array, name: str) -> pa.Array:

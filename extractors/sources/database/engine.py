@@ -70,12 +70,12 @@ class Engine(ABC):
     def classify(self, error: Exception) -> tuple[type[ExtractionError], str] | None:
         """What a driver's error means, and its reason. None for an error that is not the driver's."""
 
-    def can_nest(self, statement: Statement) -> bool:
-        """Whether it may stand in the FROM clause of another."""
-        return True
+    def nested(self, statement: Statement) -> Statement | None:
+        """The same rows in the same order, for the FROM clause of another. None where it cannot stand there."""
+        return statement
 
-    def can_reread(self, statement: Statement) -> bool:
-        """Whether running it again is cheap and gives the same rows, so that they need no scratch space."""
+    def can_reread(self, table: str) -> bool:
+        """Whether scanning it again is cheap and gives the same rows, so that they need no scratch space."""
         return False
 
     def sorts_as_the_cursor(self, statement: Statement, column: str, kind: Kind) -> bool:

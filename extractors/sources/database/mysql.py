@@ -1,5 +1,6 @@
 """MySQL and MariaDB."""
 
+import re
 import socket
 import ssl
 from collections.abc import Iterator, Sequence
@@ -33,9 +34,10 @@ _OPTIONS = (
     *("ssl_mode", "ssl_ca", "ssl_cert", "ssl_key", "ssl_key_password", "ssl_disabled"),
     *("ssl_verify_cert", "ssl_verify_identity", "unix_socket", "connect_timeout", "charset"),
 )
+_ALL_ROWS = 2**64 - 1
 _SESSION = (
     # The server drops a reader that pauses for a minute, and may be set to cut every result short.
-    "SET time_zone = '+00:00', net_write_timeout = 3600, sql_select_limit = 18446744073709551615",
+    f"SET time_zone = '+00:00', net_write_timeout = 3600, sql_select_limit = {_ALL_ROWS}",
     "SET group_concat_max_len = GREATEST(@@group_concat_max_len, @@max_allowed_packet)",  # it cuts at 1 KiB, silently
     "SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY",
     "START TRANSACTION WITH CONSISTENT SNAPSHOT",
@@ -63,9 +65,9 @@ class MySql(Engine):
         self._tunnel = tunnel
         self._connection, self._socket = self._log_in(cleanup)
         with self._connection.cursor() as cursor:
-            for command in (*_SESSION, "SELECT @@sql_mode, CONNECTION_ID()"):
+            for command in (*_SESSION, "SELECT @@sql_mode, CONNECTION_ID(), VERSION() LIKE '%MariaDB%'"):
                 cursor.execute(command)
-            [(mode, self._id)] = cursor.fetchall()
+            [(mode, self._id, self._is_mariadb)] = cursor.fetchall()
         if "NO_BACKSLASH_ESCAPES" in mode:
             self.dialect = replace(self.dialect, quoted=f"{STRING}|{QUOTED_NAME}|{_BACKTICKS}")
 
@@ -83,6 +85,17 @@ class MySql(Engine):
                 raise LimitExceeded(
                     f"MySQL at {self.address} cut a value short: {reason}. Raise its max_allowed_packet."
                 )
+
+    def nested(self, statement: Statement) -> Statement:
+        """MariaDB drops the ORDER BY of a subquery that has no limit."""
+        is_sorted = re.search(r"\border by\b(?!.*\b(limit|offset|fetch|for|lock)\b)", statement.outline)
+        return Statement.of(statement, f"LIMIT {_ALL_ROWS}") if is_sorted and self._is_mariadb else statement
+
+    def can_reread(self, table: str) -> bool:
+        with self._connection.cursor() as cursor, suppress(pymysql.OperationalError):  # a login may be refused this
+            cursor.execute(f"SHOW CREATE TABLE {table}")
+            return "\n) ENGINE=InnoDB " in cursor.fetchall()[0][1]
+        return False
 
     def cancel(self) -> None:
         self._socket.shutdown(socket.SHUT_RDWR)

@@ -3,7 +3,9 @@
 PyMySQL speaks only the text protocol, which pastes parameters into the query and cuts a FLOAT to six digits.
 """
 
+import selectors
 import struct
+import time
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from decimal import Decimal
@@ -15,7 +17,8 @@ from pymysql.constants import COMMAND, CR, FIELD_TYPE, FLAG
 from pymysql.protocol import FieldDescriptorPacket
 
 from extractors import limits
-from extractors.clients.databases.values import CHUNK_BYTES
+from extractors.clients.databases.fetching import GATHER_SECONDS
+from extractors.clients.databases.values import block_bytes
 from extractors.errors import LimitExceeded
 from extractors.sources.database.engine import without_zone
 from extractors.sources.database.mysql_rows import Definition
@@ -32,6 +35,8 @@ _UNSIGNED = 0x8000
 class Prepared:
     def __init__(self, connection: Any, statement: Statement) -> None:
         self._connection, self._values = connection, statement.values
+        self._waiting = getattr(selectors, "PollSelector", selectors.SelectSelector)()  # neither needs closing
+        self._waiting.register(connection._sock, selectors.EVENT_READ)
         connection._read_timeout = None  # it was for the greeting; a query may take any time
         connection._execute_command(COMMAND.COM_STMT_PREPARE, statement.text())
         self._id, columns, parameters = connection._read_packet().read_struct("<xIHH")
@@ -45,11 +50,11 @@ class Prepared:
         self.columns = self._definitions(self._connection._read_packet().read_length_encoded_integer())
         data = bytearray()
         starts: list[int] = []
-        position = 0
+        position, enough = 0, block_bytes(len(self.columns))
         while True:
             position = _walk(data, position, starts)
             length = _length(data, position)
-            if position >= CHUNK_BYTES:
+            if position >= enough:
                 yield bytes(memoryview(data)[:position]), np.array(starts)
                 data, starts, position = data[position:], [], 0
             elif len(data) < position + _HEADER + max(length, 1):
@@ -80,6 +85,8 @@ class Prepared:
         ]
 
     def _receive(self, data: bytearray) -> None:
+        if not self._waiting.select(0):
+            time.sleep(GATHER_SECONDS)
         if not (more := self._connection._rfile.read1(1 << 20)):
             raise err.OperationalError(CR.CR_SERVER_LOST, "the connection was lost in the middle of the result")
         data += more

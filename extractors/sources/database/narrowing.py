@@ -43,7 +43,8 @@ def narrow(statement: Statement, fields: Sequence[Field], engine: Engine) -> Nar
     if run.cursor and run.cursor.remembering and re.search(r"\b(limit|top|fetch (first|next))\b", statement.outline):
         run.note("QUERY limits its rows before the cursor picks the new ones. To read in pages, use MAX_RECORDS.")
     aliases = Counter((field.alias or field.name).casefold() for field in fields)
-    if not engine.can_nest(statement) or "" in aliases or len(aliases) < len(fields):
+    inner = engine.nested(statement)
+    if not inner or "" in aliases or len(aliases) < len(fields):
         if run.cursor or share_by:
             run.note("QUERY cannot be nested or repeats a column name, so all its rows are fetched and then sifted.")
         return Narrowed(statement, share_by=share_by)
@@ -62,7 +63,7 @@ def narrow(statement: Statement, fields: Sequence[Field], engine: Engine) -> Nar
     if not conditions and not sort_by:
         return Narrowed(statement, share_by=share_by)
     where = [part for index, test in enumerate(conditions) for part in (" AND (" if index else " WHERE (", test, ")")]
-    unsorted = Statement.of("SELECT * FROM (", statement, ") q", *where)
+    unsorted = Statement.of("SELECT * FROM (", inner, ") q", *where)
     nested = Statement.of(unsorted, f" ORDER BY {column(sort_by)}" if sort_by else "")
     is_ordered = sort_by and engine.sorts_as_the_cursor(unsorted, column(sort_by), named[sort_by].kind)
     return Narrowed(nested, bool(is_ordered), share_by)

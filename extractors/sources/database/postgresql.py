@@ -96,10 +96,7 @@ class PostgreSql(Engine):
         for data, starts in copied(self._connection, query, block_bytes(len(fields))):
             yield partial(decode, data, starts, fields, self.settings.keep_types)
 
-    def can_reread(self, statement: Statement) -> bool:
-        table = statement.scanned_table
-        if not table or self.settings.max_records:  # to stop a query early is to end its snapshot
-            return False
+    def can_reread(self, table: str) -> bool:
         stored = "SELECT FROM pg_catalog.pg_class WHERE oid = to_regclass($1) AND relkind IN ('r', 'm')"
         return self._execute(stored, table).rowcount > 0
 

@@ -2,7 +2,7 @@
 
 import importlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
@@ -23,6 +23,9 @@ def read(settings: DatabaseSettings, run: Run) -> Iterator[Table]:
     with ExitStack() as cleanup:
         engine, name, statement, fields = _prepare(settings, run, cleanup)
         narrowed = narrow(statement, fields, engine)
+        with _explained(engine):  # to stop a query early, as MAX_RECORDS does, may end its snapshot
+            table = narrowed.statement.scanned_table
+            can_reread = table and not settings.max_records and engine.can_reread(table)
 
         def chunks() -> Iterator[Chunk]:
             with _explained(engine):
@@ -31,15 +34,14 @@ def read(settings: DatabaseSettings, run: Run) -> Iterator[Table]:
 
         fetchers: list[Fetcher[Chunk]] = []
 
-        def fetch() -> Fetcher[Chunk]:
+        def fetch() -> Iterable[Chunk]:
             if fetchers and not fetchers[-1].stop():
                 raise SourceUnavailable(f"{engine.title} at {engine.address} stopped answering.")
             fetchers.append(Fetcher(chunks(), engine.cancel))
             return fetchers[-1]
 
         try:
-            rows = fetch if engine.can_reread(narrowed.statement) else fetch()
-            yield Table(name, rows, live=True, ordered_by_cursor=narrowed.ordered_by_cursor)
+            yield Table(name, fetch if can_reread else fetch(), live=True, ordered_by_cursor=narrowed.ordered_by_cursor)
         finally:
             if fetchers and not fetchers[-1].stop():
                 cleanup.pop_all()

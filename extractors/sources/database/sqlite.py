@@ -40,8 +40,6 @@ from extractors.table.batch import Chunk
 
 _SAMPLED_ROWS = 1000
 _MOST_BATCH_ROWS = 32_768
-_PLAIN_SCAN = re.compile(r"\s*select\s+(?!distinct\b)(?:\*|\w+(?:\s*,\s*\w+)*)\s+from\s+(\w+|`[^`]+`)\s*", re.I)
-
 _ISO_TIME = "[0-9][0-9][0-9][0-9]-[0-9][0-9]-[0-9][0-9]*"
 
 _BY_WORDS: dict[str, type[ExtractionError]] = {
@@ -112,7 +110,7 @@ class Sqlite(Engine):
                 idle.put(adbc)
 
         first = latest = sampled(query, _SAMPLED_ROWS)
-        if not (table := self._scanned_table(query)):
+        if not (table := statement.scanned_table) or not self.can_reread(table):
             yield from exactly(query, first)
             return
         parts = (f"{query} WHERE _rowid_ BETWEEN {a} AND {b}" for a, b in self._stretches(table, _batch_rows(first)))
@@ -133,8 +131,14 @@ class Sqlite(Engine):
                 else:
                     yield partial(decode, batch)
 
-    def can_reread(self, statement: Statement) -> bool:
-        return bool(self._scanned_table(statement.text()))
+    def can_reread(self, table: str) -> bool:
+        """True of a table of the main file that has row ids."""
+        found = self._adbc.fetch(
+            "SELECT 1 FROM pragma_table_list(?) t WHERE t.schema = 'main' AND t.type = 'table' AND NOT t.wr "
+            "AND NOT EXISTS (SELECT 1 FROM pragma_table_xinfo(t.name) c WHERE lower(c.name) = '_rowid_')",
+            [arrays.strings([table.strip('`"')])],
+        )
+        return bool(found) and "." not in table
 
     def sorts_as_the_cursor(self, statement: Statement, column: str, kind: Kind) -> bool:
         """True of numbers, and of ISO 8601 times that are all spelled alike and have the same offset."""
@@ -169,17 +173,6 @@ class Sqlite(Engine):
         adbc.execute("PRAGMA query_only = ON")
         adbc.execute("BEGIN")
         return adbc
-
-    def _scanned_table(self, query: str) -> str | None:
-        """The table that a plain scan reads, if it has row ids."""
-        if not (scan := _PLAIN_SCAN.fullmatch(query)):
-            return None
-        found = self._adbc.fetch(
-            "SELECT 1 FROM pragma_table_list(?) t WHERE t.schema = 'main' AND t.type = 'table' AND NOT t.wr "
-            "AND NOT EXISTS (SELECT 1 FROM pragma_table_xinfo(t.name) c WHERE lower(c.name) = '_rowid_')",
-            [arrays.strings([scan[1].strip("`")])],
-        )
-        return scan[1] if found else None
 
     def _stretches(self, table: str, rows: int) -> Iterator[tuple[int, int]]:
         """The first and last row ids of each run of so many rows."""

@@ -10,6 +10,7 @@ from typing import Any
 
 import mssql_python
 
+from extractors.clients.databases.values import CHUNK_BYTES
 from extractors.clients.ssh import Endpoint
 from extractors.errors import (
     AccessDenied,
@@ -21,7 +22,7 @@ from extractors.errors import (
 )
 from extractors.sources.database.address import Address
 from extractors.sources.database.engine import CONNECT_SECONDS, Engine, Field, Kind, without_zone
-from extractors.sources.database.printed import BATCH_ROWS, decode
+from extractors.sources.database.printed import MOST_BATCH_ROWS, decode
 from extractors.sources.database.statement import (
     BRACKETED_NAME,
     NESTING_COMMENT,
@@ -54,6 +55,7 @@ _STATEMENT_WORDS = (
     "insert|update|delete|into|truncate|writetext|updatetext|create|alter|drop|trigger|grant|revoke|deny|exec|execute|"
     "begin|commit|rollback|save|set|setuser|use|declare|backup|restore|dbcc|kill|shutdown|reconfigure|checkpoint"
 )
+_FIRST_BATCH_ROWS = 16
 _OPTIONS = (
     *("encrypt", "trustservercertificate", "hostnameincertificate", "servercertificate", "multisubnetfailover"),
     *("authentication", "trusted_connection", "applicationintent", "ipaddresspreference", "driver"),
@@ -100,8 +102,8 @@ class SqlServer(Engine):
         connection.autocommit = False
         cleanup.callback(_quietly, connection.rollback)
 
-    def can_nest(self, statement: Statement) -> bool:
-        return not re.search(r"^with\b|\b(order by|option|for (xml|json))\b", statement.outline)
+    def nested(self, statement: Statement) -> Statement | None:
+        return None if re.search(r"^with\b|\b(order by|option|for (xml|json))\b", statement.outline) else statement
 
     def describe(self, statement: Statement) -> list[Field]:
         self._cursor.execute(f"{_GIVEN} EXEC sp_describe_first_result_set @text, @declared", _parameterized(statement))
@@ -110,8 +112,12 @@ class SqlServer(Engine):
     def rows(self, statement: Statement, fields: Sequence[Field]) -> Iterator[Chunk]:
         self._cursor.execute(*call(statement, fields))
         printed = [_base(field.type) in ("datetime2", "datetimeoffset", "time") for field in fields]
-        for batch in self._cursor.arrow_reader(BATCH_ROWS):
+        rows = _FIRST_BATCH_ROWS
+        while (batch := self._cursor.arrow_batch(rows)).num_rows:
             yield partial(decode, batch, fields, printed, self.settings.keep_types)
+            rows = min(rows * 2, MOST_BATCH_ROWS) if batch.nbytes < CHUNK_BYTES else max(rows // 2, 1)
+        if self._cursor.nextset():  # which also raises an error that came after the last row
+            raise RequestRejected("QUERY holds more than one statement. Give one SELECT.")
 
     def cancel(self) -> None:
         self._cursor.cancel()
@@ -152,9 +158,15 @@ def field_of(row: Any) -> Field:
 def call(statement: Statement, fields: Sequence[Field]) -> tuple[str, list[Any]]:
     """WITH RESULT SETS converts the columns of any query, even one that cannot be nested, and keeps its order."""
     columns = ", ".join(f"c{index} {_sent_as(field.type)}" for index, field in enumerate(fields))
-    values = list(map(without_zone, statement.values))
-    sql = f"{_GIVEN} EXEC sp_executesql @text, @declared{', ?' * len(values)} WITH RESULT SETS (({columns}))"
+    # The driver would ask the server for the type of a null, which it cannot tell inside EXEC.
+    places = "".join(", NULL" if value is None else ", ?" for value in statement.values)
+    values = (Decimal(v) if _is_past_bigint(v) else without_zone(v) for v in statement.values if v is not None)
+    sql = f"{_GIVEN} EXEC sp_executesql @text, @declared{places} WITH RESULT SETS (({columns}))"
     return sql, [*_parameterized(statement), *values]
+
+
+def _is_past_bigint(value: Any) -> bool:
+    return isinstance(value, int) and abs(value) >= 2**63
 
 
 def _parameterized(statement: Statement) -> tuple[str, str]:
@@ -163,7 +175,7 @@ def _parameterized(statement: Statement) -> tuple[str, str]:
 
 
 def _declared(value: Any) -> str:
-    if isinstance(value, int) and abs(value) < 2**63:
+    if isinstance(value, int) and not _is_past_bigint(value):
         return "bigint"
     if isinstance(value, int | Decimal):
         return f"decimal(38, {max(-int(Decimal(value).as_tuple().exponent), 0)})"

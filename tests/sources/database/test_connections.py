@@ -8,7 +8,8 @@ import pytest
 from extractors.errors import AccessDenied, InvalidConfig, RequestRejected, SourceNotFound, SourceUnavailable
 from extractors.sources.database import convert, reading
 from extractors.testing import run
-from tests.support.databases import PASSWORD, USER
+from tests.support.databases import PASSWORD, USER, postgres_server
+from tests.support.http import certificates  # noqa: F401
 from tests.support.relay import relay
 from tests.support.servers import wait_until
 from tests.support.sql import SERVERS
@@ -189,3 +190,38 @@ def test_mysql_neither_reads_nor_writes_files(db):
         with pytest.raises(RequestRejected):
             db.extract(query)
     assert not target.exists()
+
+
+@servers
+@pytest.mark.parametrize("is_view", [False, True])
+def test_a_late_change_of_type_reads_a_table_again_and_a_view_only_once(db, monkeypatch, is_view):
+    db.execute(
+        "create table THE_TABLE_all as " + many_rows(db, 2, "t0.n * 100 + t1.n as n, repeat('x', 500) as filler"),
+        "alter table THE_TABLE_all add amount decimal(30, 20) default 0.5",
+        "insert into THE_TABLE_all values (10000, 'y', 1.12345678901234567891)",
+        "create view THE_TABLE_view as select * from THE_TABLE_all",
+    )
+    queries, fetcher = [], reading.Fetcher
+
+    def counted(*given):
+        if queries:
+            db.execute("delete from THE_TABLE_all")
+        queries.append(given)
+        return fetcher(*given)
+
+    monkeypatch.setattr(reading, "Fetcher", counted)
+    columns = db.extract(table=f"{db.table}_{'view' if is_view else 'all'}").columns
+    assert sorted(columns["n"]) == list(range(10_001))
+    assert set(columns["amount"]) == {"0.50000000000000000000", "1.12345678901234567891"}
+    assert len(queries) == (1 if is_view else 2)
+
+
+def test_postgresql_streams_over_verified_tls(certificates, tmp_path):  # noqa: F811
+    with postgres_server(certificates) as server:
+        query = "select repeat('x', n * 900) as v, ssl from generate_series(1, 99) n, pg_stat_ssl"
+        query += " where pid = pg_backend_pid() order by n"
+        url = f"{server.url}?sslmode=verify-full&sslrootcert="
+        columns = run(convert, tmp_path, url=f"{url}{certificates / 'ca.pem'}", query=query).columns
+        assert (list(map(len, columns["v"])), set(columns["ssl"])) == (list(range(900, 90_000, 900)), {1})
+        with pytest.raises(AccessDenied, match="certificate"):
+            run(convert, tmp_path, url=f"{url}{certificates / 'client.pem'}", query=query)

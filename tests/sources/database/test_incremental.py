@@ -194,3 +194,10 @@ def test_a_date_without_dashes_is_not_compared_with_epoch_numbers(db):
     db.readings()
     window = {"timestamp_column": "ms", "start": "20240514", "end": "20240515"}
     assert db.extract("select 1 as id, 1715673600000 as ms", **window).columns["id"] == [1]
+
+
+@pytest.mark.parametrize("db", INSTALLED, indirect=True)
+def test_the_querys_own_order_survives_a_filter_on_the_server(db):
+    db.readings(*(reading(number, number) for number in (2, 0, 3, 1)))
+    query = "select * from THE_TABLE order by id desc -- newest first"
+    assert db.extract(query, cursor_column="id", start=1).columns["id"] == [3, 2, 1]

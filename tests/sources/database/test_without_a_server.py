@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime
 from decimal import Decimal
+from functools import partial
 from types import SimpleNamespace
 
 import oracledb
@@ -13,6 +14,8 @@ from extractors.sources.database import convert, oracle, printed, sqlserver
 from extractors.sources.database.address import Address, parse_url
 from extractors.sources.database.engine import Field, Kind
 from extractors.sources.database.statement import parse_query, whole_table
+from extractors.table.evidence import Seen, read_column
+from extractors.table.numbers import ROUNDS, WHOLE
 from extractors.table.text import as_text
 from extractors.testing import run
 from tests.support import debian
@@ -109,7 +112,7 @@ def test_sql_server_is_sent_values_apart_from_the_query():
 )
 def test_which_sql_server_queries_can_be_filtered_on_the_server(query, nests):
     statement, _ = parse_query(query, {}, sqlserver.SqlServer.dialect)
-    assert sqlserver.SqlServer(None, None, None).can_nest(statement) is nests
+    assert sqlserver.SqlServer(None, None, None).nested(statement) is (statement if nests else None)
 
 
 def test_oracle_prints_what_its_driver_would_round():
@@ -129,7 +132,7 @@ def test_printed_numbers_and_times_are_tidied_without_loss():
     times = ["2024-05-14 08:00:00.1234567", "2024-05-14 10:00:10.0000000 +02:00", "2024-05-14T08:00:00.500000000Z"]
     batch = pa.record_batch({"a": times, "b": ["-.5", "1E+70", None]})
     columns = printed.decode(
-        batch, [Field("t", Kind.LOCAL_TIME), Field("n", Kind.DECIMAL)], [True, True], False
+        batch, [Field("t", Kind.LOCAL_TIME), Field("n", Kind.DECIMAL)], [True, False], False
     ).columns
     assert {name: as_text(column).to_pylist() for name, column in columns.items()} == {
         "t": ["2024-05-14T08:00:00.1234567", "2024-05-14T10:00:10+02:00", "2024-05-14T08:00:00.5Z"],
@@ -188,3 +191,62 @@ def test_an_oracle_path_is_tried_as_a_service_and_then_as_a_sid(tmp_path, monkey
     with pytest.raises(SourceNotFound):
         run(convert, tmp_path, url="oracle://ann:pw@127.0.0.1/plant", table="t")
     assert tried == [("plant", None), (None, "plant")]
+
+
+def test_sql_server_is_bound_no_null_and_no_integer_that_its_driver_refuses():
+    statement, _ = parse_query("select %(a)s, %(b)s", {"a": None, "b": 2**64}, sqlserver.SqlServer.dialect)
+    sql, values = sqlserver.call(statement, [])
+    assert "@declared, NULL, ? WITH" in sql
+    assert repr(values[1:]) == repr(["@p1 nvarchar(4000), @p2 decimal(38, 0)", Decimal(2**64)])
+
+
+@pytest.mark.parametrize(("length", "most_rows"), [(1, printed.MOST_BATCH_ROWS), (100_000, 32)])
+def test_sql_server_is_asked_for_fewer_rows_the_longer_they_are(length, most_rows):
+    asked = []
+
+    def arrow_batch(rows):
+        asked.append(rows)
+        return pa.record_batch({"c0": pa.repeat("x" * length, rows if len(asked) < 20 else 0)})
+
+    engine = sqlserver.SqlServer(None, SimpleNamespace(keep_types=False), None)
+    engine._cursor = SimpleNamespace(execute=lambda *_: None, arrow_batch=arrow_batch, nextset=lambda: False)
+    rows = partial(engine.rows, whole_table("t", engine.dialect), [Field("v", Kind.OTHER, "nvarchar(max)")])
+    assert sum(chunk().rows for chunk in rows()) == sum(asked[:-1])
+    assert max(asked) == most_rows
+    engine._cursor.nextset = lambda: True
+    with pytest.raises(RequestRejected, match="more than one statement"):
+        list(rows())
+
+
+def test_oracle_is_bound_the_fraction_of_a_second():
+    params = {"a": datetime(2024, 5, 14, 8, 0, 0, 250, UTC), "b": datetime(2024, 5, 14, 9, tzinfo=UTC)}
+    statement, _ = parse_query("select n from t where at between :a and :b", params, oracle.Oracle.dialect)
+    assert """TO_TIMESTAMP(:p1, 'YYYY-MM-DD"T"HH24:MI:SS.FF') and :p2""" in oracle.selecting(statement, [])
+    assert oracle.bound(statement) == {"p1": "2024-05-14T08:00:00.000250", "p2": datetime(2024, 5, 14, 9)}
+
+
+def test_oracle_reads_times_in_text_as_the_job_spells_them():
+    assert "NLS_DATE_FORMAT = 'YYYY-MM-DD HH24:MI:SS'" in oracle.session("at > '2024-05-14 08:00:00'")
+    assert """NLS_DATE_FORMAT = 'YYYY-MM-DD"T"HH24:MI:SS'""" in oracle.session("at > '2024-05-14T08:00:00'")
+
+
+def test_oracle_is_asked_for_fewer_rows_the_longer_they_may_be():
+    def column(kind, size):
+        return SimpleNamespace(name="a", type_code=getattr(oracledb, f"DB_TYPE_{kind}"), internal_size=size)
+
+    results = [[column("DATE", None)], [column("VARCHAR", 16_000)] * 100, [column("DATE", None), column("CLOB", None)]]
+    assert list(map(oracle.batch_rows, results)) == [printed.MOST_BATCH_ROWS, 11, 64]
+    assert oracle.field_of(column("VARCHAR", None)).type == "NULL"
+
+
+def test_whole_decimals_are_integers_and_printed_times_can_be_kept():
+    times = [" 2024-05-14T08:00:00.500000000Z"]
+    batch = pa.record_batch({"a": [Decimal(2**53 + 1)], "b": times, "c": ["-0044-03-15T00:00:00"]})
+    fields = [Field("n", Kind.DECIMAL), Field("t", Kind.ZONED_TIME), Field("bc", Kind.LOCAL_TIME)]
+    decoded = partial(printed.decode, batch, fields, [False, True, True])
+    assert read_column(decoded(False).columns["n"], Seen()).seen.point == WHOLE | ROUNDS
+    assert [column[0].as_py() for column in decoded(True).columns.values()] == [
+        Decimal(2**53 + 1),
+        datetime(2024, 5, 14, 8, 0, 0, 500_000, UTC),
+        "-0044-03-15T00:00:00",
+    ]
