@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -140,6 +140,7 @@ def untimed_plans(recording: Recording, channels: Sequence[Channel], others_are_
     ]
 
 
+@lru_cache(64)
 def simple_fraction(value: float) -> Fraction:
     """The simple fraction that a float stands for, such as 1/3000. The float's own error would add up to drift."""
     exact = Fraction(value)

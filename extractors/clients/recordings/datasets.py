@@ -102,7 +102,8 @@ def _channels(recording: Recording, dataset: Dataset, lengths: Mapping[Scope, se
 
 
 def _rows(read: Reader, axis: int, width: int, start: int, stop: int) -> Values:
-    return np.moveaxis(read(start, stop), axis, 0).reshape(stop - start, width)
+    """At most one other axis is longer than 1, so their order does not matter."""
+    return read(start, stop).swapaxes(0, axis).reshape(stop - start, width)
 
 
 def _leaves(path: Scope, dtype: np.dtype[Any], steps: Index) -> Iterator[tuple[Scope, Index, np.dtype[Any]]]:

@@ -5,13 +5,13 @@ import numpy as np
 import pytest
 from nptdms import TdmsFile
 
-from extractors.clients.recordings import tdms
-from extractors.clients.recordings.tdms import segments as tdms_segments
+from extractors.clients.recordings import shelves
+from extractors.clients.recordings.tdms import lanes, timing
 from extractors.errors import AmbiguousInput, InvalidConfig, MalformedInput
 from tests.support.files import SECOND, T0, at
 from tests.support.recordings import MILLISECOND, ORIGIN, cut, every, extract, tables, waveform, write_tdms, written
 
-INTERLEAVED, BIG_ENDIAN, DAQMX = 1 << 5, 1 << 6, 1 << 7
+NEW_LIST, INTERLEAVED, BIG_ENDIAN, DAQMX = 1 << 2, 1 << 5, 1 << 6, 1 << 7
 
 
 def segment(channels, data, flags=0, order="<"):
@@ -64,8 +64,8 @@ def test_the_start_keeps_its_nanoseconds_and_its_offset(tmp_path):
 
 @pytest.mark.parametrize("increment", [Fraction(1, 10), Fraction(1, 3000), Fraction(1, 51_200), Fraction(31, 10**6)])
 def test_the_billionth_sample_has_not_drifted(increment):
-    stored = tdms_segments.Stored(timings=[(0, ((T0 // SECOND + 2_082_844_800, 0), 0.0, float(increment)))])
-    times = tdms._times(tdms._waveform(stored, Fraction(1)), lambda _: 0, 10**9, 1)
+    timings = [(0, ((T0 // SECOND + 2_082_844_800, 0), 0.0, float(increment)))]
+    times = timing.times(timing.waveform_of(timings, Fraction(1)), lambda _: 0, 10**9, 1)
     assert times.tolist() == [T0 + round(10**9 * increment * SECOND)]
 
 
@@ -181,7 +181,14 @@ def test_daqmx_scalers(tmp_path):
 @pytest.mark.parametrize("seed", range(6))
 def test_irregular_segments_read_as_nptdms_reads_them(tmp_path, chunk_bytes, monkeypatch, seed):
     chunk_bytes(24)
-    monkeypatch.setattr(tdms_segments, "_MAPPED_BYTES", 64)
+    for name, value in {
+        "_MAPPED_BYTES": 64,
+        "_PENDING_PIECES": 20,
+        "_BLOCK_PIECES": 3,
+        "_SHORT_PIECE": seed % 2 * 99,
+    }.items():
+        monkeypatch.setattr(lanes, name, value)
+    monkeypatch.setattr(shelves, "HELD_BYTES", 3000)
     random, segments = np.random.default_rng(seed), []
     for _ in range(25):
         counts = {name: random.choice([2, 2, 2, 9]) for name in ("f4", "u8", "i1", "U3") if random.random() < 0.8}
@@ -193,14 +200,39 @@ def test_irregular_segments_read_as_nptdms_reads_them(tmp_path, chunk_bytes, mon
         assert [value for value in columns[channel.name] if value is not None] == channel[:].tolist()
 
 
+def test_groups_written_in_turn(tmp_path, chunk_bytes):
+    chunk_bytes(40)
+    turns = [{f"{group}/x": (np.arange(n, n + 3), waveform(1.0))} for n in range(0, 30, 3) for group in ("a", "b")]
+    for table in tables(extract("tdms", write_tdms(tmp_path / "a.tdms", *turns))).values():
+        assert (table["timestamp"], table["x"]) == (every(SECOND, 30), list(range(30)))
+
+
+def test_a_header_changes_only_the_channels_that_it_names(tmp_path):
+    def amended(channels, *values):
+        content = bytearray(segment(channels, bytes(values)))
+        content[4] &= ~NEW_LIST
+        return content
+
+    as_before, no_values = struct.pack("<I", 0), struct.pack("<i", -1)
+    content = segment({"a": index(5, 1), "b": index(5, 1)}, bytes([1, 11]))
+    for first in (2, 6):  # the second time, every header is a known one
+        content += amended({"a": no_values}, first + 10)
+        content += amended({"a": as_before, "b": index(5, 2)}, first, first + 11, first + 12)
+        content += amended({"b": index(5, 1)}, first + 1, first + 13)
+    path = written(tmp_path / "a.tdms", content)
+    columns = extract("tdms", path).columns
+    assert (columns["a"], columns["b"]) == ([1, 2, 3, 6, 7, *[None] * 4], list(range(11, 20)))
+    assert TdmsFile.read(path)["rig"]["a"][:].tolist() == [1, 2, 3, 6, 7]
+
+
 def test_only_selected_channels_are_read(tmp_path, monkeypatch):
     channels = {f"{name[0]}/{name}": (np.arange(2.0), waveform(1.0)) for name in ("a1", "a2", "b1")}
-    path, lanes, original = write_tdms(tmp_path / "a.tdms", channels), set(), tdms_segments.Mapped.values
-    monkeypatch.setattr(tdms_segments.Mapped, "values", lambda *given: lanes.add(id(given[1])) or original(*given))
+    path, read, original = write_tdms(tmp_path / "a.tdms", channels), set(), lanes.Reader.values
+    monkeypatch.setattr(lanes.Reader, "values", lambda *given: read.add(given[0]) or original(*given))
     assert tables(extract("tdms", path, select_columns="a*,-a2")) == {
         "a": {"timestamp": every(SECOND, 2), "a1": [0, 1]}
     }
-    assert len(lanes) == 1
+    assert len(read) == 1
     with pytest.raises(InvalidConfig, match="Did you mean 'b1'"):
         extract("tdms", path, select_columns="b11")
 
