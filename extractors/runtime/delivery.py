@@ -20,6 +20,13 @@ class Resumable(Table):
     """Told the number of rows."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class Tentative(Table):
+    """A table whose source has another way to give these rows. If it cannot be read, it counts as empty."""
+
+    on_failure: Callable[[], None]
+
+
 class Delivery:
     def __init__(self, folder: OutputFolder, run: Run, destinations: Sequence[Destination]) -> None:
         self._folder, self._run, self._destinations = folder, run, destinations

@@ -11,9 +11,18 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from extractors.errors import InvalidConfig, MalformedInput, NoData, listed, shown, suggestion
+from extractors.errors import (
+    ExtractionError,
+    InvalidConfig,
+    MalformedInput,
+    NoData,
+    OutputFailed,
+    listed,
+    shown,
+    suggestion,
+)
 from extractors.parallel import close_iterator
-from extractors.runtime.delivery import Resumable
+from extractors.runtime.delivery import Resumable, Tentative
 from extractors.runtime.destinations import open_location
 from extractors.runtime.environment import Environment
 from extractors.runtime.redaction import scrubbed_error
@@ -40,6 +49,10 @@ def guarded(work: Callable[[], T]) -> T:
     except Exception as error:
         safe = scrubbed_error(error)
     raise safe
+
+
+def empty_table(name: str) -> Table:
+    return Table(name, [], overrides={"timestamp_column": "@now"})
 
 
 class Job(Generic[S]):
@@ -113,7 +126,13 @@ class Job(Generic[S]):
             earlier_reading=self._readings.get(table.name),
             on_rows=lambda rows: setattr(run.progress, "rows", run.rows + rows),
         )
-        outcome = write_table(table, path, conditions)
+        try:
+            outcome = write_table(table, path, conditions)
+        except ExtractionError as error:
+            if isinstance(error, OutputFailed) or not isinstance(table, Tentative):
+                raise
+            table.on_failure()
+            return self.write(empty_table(table.name), path, file_format)
         run.rows += outcome.rows
         self.summary.add(outcome)
         if table.stream or self.writes_parts:

@@ -5,18 +5,21 @@ import os
 import re
 import uuid
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from extractors.errors import OutputFailed
+from extractors.limits import MIB
 from extractors.runtime.run import Run
 from extractors.runtime.storage import sync
 from extractors.scratch import writing
 from extractors.table.datetimes import format_instant
 from extractors.table.flatten import UNIT_KEY
-from extractors.table.layout import TAGS_KEY
+from extractors.table.layout import TAGS_KEY, TIMESTAMP
 
 MANIFEST = "manifest.json"
 _LONGEST_STEM_BYTES = 150
@@ -54,6 +57,9 @@ class OutputFolder:
         with writing(path):
             for left_by_a_crash in path.glob(f".*.{'?' * 12}{run.shard.suffix}.partial") if has_manifest else ():
                 left_by_a_crash.unlink(missing_ok=True)
+            for earlier in path.glob(f"*{run.shard.suffix}-empty.*") if writes_parts else ():
+                if _is_empty_table(earlier) and not run.has_read(earlier):
+                    earlier.unlink(missing_ok=True)
 
     def reserve(self) -> Path:
         """A hidden path to write to."""
@@ -122,6 +128,18 @@ def remove_manifest(directory: Path, inputs: Iterable[object]) -> None:
         raise OutputFailed(f"{manifest} is an input of this run. Choose another output directory.")
     with writing(directory):
         manifest.unlink(missing_ok=True)
+
+
+def _is_empty_table(path: Path) -> bool:
+    """As a poll that found nothing leaves one. The name alone would not do: a user may have a `tank-empty.csv`."""
+    with suppress(OSError, pa.ArrowException):
+        if path.suffix == ".parquet":
+            footer = pq.read_metadata(path)
+            return not footer.num_rows and footer.schema.names[:1] == [TIMESTAMP]
+        if path.suffix == ".csv":
+            with path.open("rb") as file:
+                return file.readline(MIB).startswith(TIMESTAMP.encode()) and not file.read(1)
+    return False
 
 
 def _sidecar(part: Path) -> Path:

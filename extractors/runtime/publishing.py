@@ -7,7 +7,7 @@ from typing import Any
 
 from extractors.runtime.delivery import Delivery
 from extractors.runtime.destinations import destinations
-from extractors.runtime.job import Job
+from extractors.runtime.job import Job, empty_table
 from extractors.runtime.outputs import Output, OutputFolder
 from extractors.runtime.run import log
 from extractors.runtime.settings import StopSettings
@@ -77,7 +77,7 @@ def _deliver_all(
     if not summary.rows:
         if empty is None:
             path = folder.reserve()
-            job.write(Table(job.source.id, [], overrides={"timestamp_column": "@now"}), path, file_format)
+            job.write(empty_table(job.source.id), path, file_format)
             empty = path, job.source.id, Output(path)
         folder.stage(empty[0], empty[1], file_format, empty[2])
     delivery.deliver(job.may_save_state)

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import Field, ValidationError
 
-from extractors.errors import InvalidConfig, MalformedInput
+from extractors.errors import InvalidConfig, MalformedInput, OutputFailed
 from extractors.model import Model
 from extractors.runtime.storage import Location
 from extractors.table.cursor import Mark
@@ -48,6 +48,11 @@ class State:
     def save(self, serialized: bytes | None = None) -> None:
         """Stores the state as it is now, or as it was when `serialized` was taken."""
         if self._location and (data := serialized or self.serialized()) and data != self._stored:
+            if self._location.read() not in (self._stored, data):
+                raise OutputFailed(
+                    f"The state at {self._location} was changed meanwhile, most likely by another run of this job, "
+                    "which reads the same rows. Run one at a time, or give each a SHARD."
+                )
             self._location.write(data)
             self._stored = data
 

@@ -141,3 +141,25 @@ def test_a_misspelled_selection_acknowledges_nothing(tmp_path):
 def test_units_may_name_a_column_by_its_new_name(tmp_path):
     result = run_chunks([row(1)], tmp_path, select_columns="thrust=F", units="F=kN", channel_prefix="e1.")
     assert result.manifest[0]["units"] == {"e1.F": "kN"}
+
+
+@pytest.mark.parametrize("output_format", ["parquet", "csv"])
+def test_the_table_of_a_poll_that_found_nothing_goes_with_the_next_run(output_format, tmp_path):
+    job = {"state_url": tmp_path / "state.json", "cursor_column": "time", "output_format": output_format}
+    out = tmp_path / "out"
+    [first] = run_chunks([row(1)], out, **job).files
+    shutil.copy(first, users := out / f"tank-empty.{output_format}")
+    assert run_chunks([row(1)], out, **job).files[-1].name == f"rows-empty.{output_format}"
+    assert sorted([*run_chunks([row(2)], out, **job).files, users]) == sorted(out.glob(f"*.{output_format}"))
+
+
+def test_a_run_does_not_overwrite_the_state_of_one_that_overlapped_it(tmp_path):
+    job = {"state_url": tmp_path / "state.json", "cursor_column": "time"}
+
+    def read(*_):
+        run_chunks([row(1), row(2)], tmp_path / "quick", **job)
+        yield Table("rows", [row(1)])
+
+    with pytest.raises(OutputFailed, match="another run of this job"):
+        run_reader(read, tmp_path / "slow", **job)
+    assert run_chunks([row(1), row(2), row(3)], tmp_path / "next", **job).columns["thrust"] == [3]

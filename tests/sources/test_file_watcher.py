@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 import pytest
 
+import extractors
 from extractors.errors import AccessDenied, InvalidConfig, MalformedInput, OutputFailed
 from extractors.runtime import destinations
 from extractors.sources.file_watcher import convert
@@ -128,6 +129,65 @@ def test_a_growing_file_is_read_only_once_it_has_settled(watch, inbox, monkeypat
     monkeypatch.setattr(Inbox, "files", grown)
     result = watch(part_seconds=0.01, settle_seconds=0.1, idle_seconds=0.01)
     assert (result.columns["psi"], result.rejects) == (list(range(8)), [])
+
+
+def test_a_file_that_is_open_for_writing_moves_only_once_it_is_closed(watch, inbox, tmp_path, caplog):
+    with (inbox / "a.csv").open("w", buffering=1) as logger:
+        logger.write(readings(1))
+        with in_background(watch, move_after_process=tmp_path / "done", max_batches=3) as running:
+            wait_until(lambda: "still open for writing" in caplog.text)
+            logger.write(readings(2).partition("\n")[2])
+            wait_until(lambda: parts_in(tmp_path / "out0") == 2)
+            assert names_in(inbox) == ["a.csv"]
+            logger.close()
+            wait_until(lambda: not names_in(inbox))
+            write_all(inbox, {"b.csv": readings(3)})
+    assert running.result().columns["psi"] == [1, 1, 2, 3]
+    assert (tmp_path / "done/a.csv").read_text() == readings(1, 2)
+
+
+@pytest.mark.parametrize(("pause_at", "rows"), [(len(readings(1)), [1, 1, 2]), (len(readings(1)) + 3, [1, 2])])
+def test_a_file_that_an_unseen_writer_adds_to_after_its_move_is_taken_back(
+    watch, inbox, tmp_path, monkeypatch, pause_at, rows
+):
+    monkeypatch.setattr("extractors.sources.file_watcher.moving.has_writer", lambda _: None)
+    monkeypatch.setattr("extractors.sources.file_watcher.inbox._RESCAN_SECONDS", 0.05)
+    with (inbox / "a.csv").open("wb", buffering=0) as logger:
+        logger.write(readings(1, 2)[:pause_at].encode())
+        with in_background(watch, move_after_process=tmp_path / "done", max_batches=len(rows) - 1) as running:
+            wait_until(lambda: not names_in(inbox))
+            logger.write(readings(1, 2)[pause_at:].encode())
+    assert running.result().columns["psi"] == rows
+    assert (names_in(tmp_path / "done"), (tmp_path / "done/a.csv").read_text()) == (["a.csv"], readings(1, 2))
+
+
+def test_a_file_that_changes_while_it_is_read_gives_only_its_new_rows(watch, inbox, monkeypatch):
+    from extractors.clients.file_sets import sorting
+
+    judge, changes = sorting.judge, [{"a.csv": readings(7, 8)}]
+    monkeypatch.setattr(
+        sorting,
+        "judge",
+        lambda *some, **more: write_all(inbox, changes.pop() if changes else {}) and judge(*some, **more),
+    )
+    assert watch({"a.csv": readings(1)}, part_seconds=0.01, max_batches=1, idle_seconds=100).columns["psi"] == [7, 8]
+
+
+def test_good_files_of_one_shape_need_no_trial(watch, monkeypatch):
+    monkeypatch.delattr("extractors.sources.file_watcher.watch.Trial")
+    assert watch({"a.csv": readings(0), "b.csv": readings(1), "notes.md": "hello"}).columns["psi"] == [0, 1]
+
+
+def test_files_of_several_shapes_arrive_once_each(watch):
+    result = watch({"a.csv": readings(0), "b.csv": readings(1, column="bar"), "c.csv": readings(2)})
+    assert [table[1].to_pylist() for table in result.tables.values()] == [[0, 2], [1]]
+
+
+def test_file_format_outranks_the_suffix_and_batch_size_cuts_the_batches(inbox):
+    write_all(inbox, {"a.csv": "".join(f'{{"time": {T0}, "n": {n}}}\n' for n in range(5))})
+    job = {"type": "file_watcher", "watch_dir": str(inbox), "file_format": "jsonl", "batch_size": 2, **QUICK}
+    with extractors.create(job) as reader:
+        assert [batch["n"].to_pylist() for batch in reader] == [[0, 1], [2, 3], [4]]
 
 
 def test_new_and_changed_files_arrive_in_parts_that_agree_on_types(watch, inbox, tmp_path):

@@ -1,9 +1,8 @@
-"""Files on this machine: finding, opening and moving them."""
+"""Files on this machine: finding and opening them."""
 
 import errno
 import io
 import os
-import shutil
 import stat
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import suppress
@@ -11,14 +10,12 @@ from dataclasses import dataclass
 from glob import has_magic
 from pathlib import Path
 
-from extractors.clients.file_sets.files import File, free_names
+from extractors.clients.file_sets.files import File
 from extractors.clients.file_sets.patterns import EVERYTHING, OwnFiles, Pattern, Progress, split_glob
 from extractors.errors import AccessDenied, ExtractionError, SourceUnavailable
 from extractors.formats.options import FormatOptions
 from extractors.formats.stream import CHUNK_BYTES, Stream, open_path
 from extractors.runtime.run import Run
-from extractors.runtime.storage import sync
-from extractors.scratch import writing
 
 _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
 
@@ -142,39 +139,3 @@ def _entries(folder: str) -> list[tuple[bool, str, bool]]:
         if error.errno in _ABSENT:
             return []
         raise _unreadable(f"Cannot list {folder}", error) from error
-
-
-def move(file: File, folder: Path) -> Path | None:
-    """Moves a file below `folder`, under a name that is free, unless it has changed since it was read."""
-    source = Path(file.key)
-    with writing(folder):
-        if present_version(file.key) != file.version:
-            return None
-        before = source.stat()
-        target = _claim(folder / file.name)
-        try:
-            source.replace(target)
-        except OSError as error:
-            if error.errno != errno.EXDEV:
-                target.unlink()
-                raise
-            shutil.copy2(source, target)
-            sync(target)
-            sync(target.parent)
-            is_unchanged = present_version(file.key) == file.version
-            (source if is_unchanged else target).unlink()
-            return target if is_unchanged else None
-        after = target.lstat() if not target.is_symlink() else before
-        if (after.st_size, after.st_mtime_ns) != (before.st_size, before.st_mtime_ns):  # written to at the last moment
-            target.replace(_claim(source))
-            return None
-        return target
-
-
-def _claim(wanted: Path) -> Path:
-    wanted.parent.mkdir(parents=True, exist_ok=True)
-    names = map(Path, free_names(wanted.as_posix()))
-    while True:
-        with suppress(FileExistsError):
-            (path := next(names)).touch(exist_ok=False)
-            return path

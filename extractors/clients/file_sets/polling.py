@@ -48,7 +48,9 @@ def _rounds(
         if max_records and not is_alone:
             own_rows = reader.rows_in(file, max_records - run.rows)
             is_alone = run.rows + rows + own_rows > max_records
-        if group and (is_alone or len(group) >= ROUND_FILES or size + file.size > ROUND_BYTES):
+        # Each round saves the whole state, so rounds of one size would make the time grow with the square of the files.
+        most_files = max(ROUND_FILES, len(run.state.values["files"]) // 4)
+        if group and (is_alone or len(group) >= most_files or size + file.size > ROUND_BYTES):
             yield group, False
             group, size, rows = [], 0, 0
         if is_alone:

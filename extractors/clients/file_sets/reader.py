@@ -4,7 +4,7 @@ import hashlib
 import itertools
 import re
 from array import array
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence, Sized
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
@@ -15,6 +15,7 @@ from extractors.clients.file_sets.sorting import Piece, pieces_of
 from extractors.clients.file_sets.tags import tagged
 from extractors.clients.file_sets.unpacking import LeftOut, Member, unpacked
 from extractors.clients.recordings import read_recording
+from extractors.errors import AmbiguousInput
 from extractors.formats.stream import Stream, table_name
 from extractors.runtime.run import Run
 from extractors.table.batch import Chunk, Table
@@ -31,11 +32,14 @@ class SetReader:
         self._listed = 0
         self._output_folder = run.output_dir and run.output_dir.as_posix()
 
-    def tables(self, files: Sequence[File]) -> Generator[Table]:
-        """The first shape streams to its table. The others wait in scratch space, so that each file is read once."""
+    def tables(self, files: Sequence[File], only_one: bool = False) -> Generator[Table]:
+        """The first shape streams to its table. The others wait in scratch space, so that each file is read once.
+
+        With `only_one`, reading fails instead at the first sign of another table.
+        """
         recordings: dict[File, None] = {}
         with ExitStack() as cleanup:
-            pieces = cleanup.enter_context(closing(self._pieces(files, recordings)))
+            pieces = cleanup.enter_context(closing(self._pieces(files, recordings, only_one)))
             if first := next(pieces, None):
                 later = _Later(cleanup)
                 unread = [later.without(first.shape, itertools.chain([first], pieces))]
@@ -44,7 +48,7 @@ class SetReader:
                 def chunks() -> Iterator[Chunk]:
                     if unread:
                         return (chunk for chunk in unread.pop())
-                    return (piece.chunk for piece in self._pieces(files, {}) if piece.shape == first.shape)
+                    return (piece.chunk for piece in self._pieces(files, {}, only_one) if piece.shape == first.shape)
 
                 yield self._table(first, chunks)
                 for _ in live:  # a preview takes only the first rows of a table
@@ -59,12 +63,12 @@ class SetReader:
         rows, bystander = 0, SetReader(self._settings, Run(self._run.environment, self._run.inputs))
         bystander.left_out.databases = self.left_out.databases  # the run itself must count nothing twice
         with closing(bystander.tables([file])) as tables:
-            for chunk in (chunk for table in tables for chunk in _chunks_of(table)):
+            for chunk in (chunk for table in tables for chunk in chunks_of(table)):
                 if (rows := rows + to_batch(chunk).rows) > most:
                     break
         return rows
 
-    def _pieces(self, files: Sequence[File], recordings: dict[File, None]) -> Generator[Piece]:
+    def _pieces(self, files: Sequence[File], recordings: dict[File, None], only_one: bool) -> Generator[Piece]:
         def tabular(members: Iterable[Member]) -> Iterator[Member]:
             for number, member in enumerate(members):
                 self._run.progress.update(min(number, len(files)), len(files))
@@ -74,7 +78,8 @@ class SetReader:
                     yield member
 
         with closing(unpacked(files, self._settings, self.left_out)) as members:
-            yield from pieces_of(tabular(members), self._settings)
+            pieces = pieces_of(tabular(members), self._settings)
+            yield from _of_one_shape(pieces, recordings) if only_one else pieces
 
     def _table(self, first: Piece, chunks: Callable[[], Iterator[Chunk]]) -> Table:
         family, sheet = first.shape.family, first.part.sheet
@@ -136,12 +141,19 @@ class _Later:
             yield from ((piece, partial(self._spool.at, offsets)) for piece, offsets in self._shapes.values())
 
 
-def _chunks_of(table: Table) -> Iterable[Chunk]:
+def _of_one_shape(pieces: Iterable[Piece], recordings: Sized) -> Iterator[Piece]:
+    shapes = itertools.groupby(pieces, lambda piece: piece.shape)
+    yield from next(shapes, (None, ()))[1]
+    if next(shapes, None) or recordings:
+        raise AmbiguousInput("The files make more than one table.")
+
+
+def chunks_of(table: Table) -> Iterable[Chunk]:
     return table.chunks() if callable(table.chunks) else table.chunks
 
 
 def _with_tags(table: Table, member: Member) -> Table:
     def chunks() -> Iterator[Chunk]:
-        return (partial(tagged, chunk, member.stream.name, member.tags) for chunk in _chunks_of(table))
+        return (partial(tagged, chunk, member.stream.name, member.tags) for chunk in chunks_of(table))
 
     return replace(table, chunks=chunks if callable(table.chunks) else chunks(), tags=[*table.tags, *member.tags])

@@ -1,7 +1,7 @@
 """Which files of a folder are new, and have stopped growing."""
 
 import time
-from collections.abc import Generator
+from collections.abc import Callable, Generator, Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,8 +18,8 @@ _REST_FACTOR = 4
 
 
 class Inbox:
-    def __init__(self, settings: WatcherSettings, run: Run) -> None:
-        self._settings, self._run = settings, run
+    def __init__(self, settings: WatcherSettings, run: Run, before_scan: Callable[[], None] = lambda: None) -> None:
+        self._settings, self._run, self._before_scan = settings, run, before_scan
         self.folder = run.local_path(settings.watch_dir)
         if not self.folder.is_dir():
             raise SourceNotFound(f"WATCH_DIR, {self.folder}, is not a folder.")
@@ -68,8 +68,9 @@ class Inbox:
             return
         self.scan()
 
-    def scan(self) -> None:
+    def scan(self) -> Iterable[File]:
         start = time.monotonic()
+        self._before_scan()
         present, waiting = {file.key: file for file in self.files()}, {}
         now = time.monotonic()
         for known in (self.delivered, self.passed_over):
@@ -82,6 +83,7 @@ class Inbox:
         self._databases = [file for file in present.values() if file.describes_others]
         self._waiting, self._is_stale = waiting, False
         self._last_scan, self._scan_seconds = start, now - start
+        return present.values()
 
     def ready(self) -> list[File]:
         return [file for file, since in self._waiting.values() if self._has_settled(since)]
