@@ -7,7 +7,6 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import PurePosixPath
 from typing import cast
 
 import pyarrow as pa
@@ -68,7 +67,7 @@ def members(stream: Stream) -> Iterator[Stream]:
 
 def is_litter(name: str) -> bool:
     """Whether a path is something that an operating system or an office program left beside the data."""
-    parts = PurePosixPath(name.replace("\\", "/").lower()).parts
+    parts = name.replace("\\", "/").lower().split("/")
     return any(part in _LITTER or part.startswith(("._", "~$", ".~lock.")) or _is_checksum(part) for part in parts)
 
 

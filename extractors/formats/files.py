@@ -10,7 +10,8 @@ from extractors.formats import parquet, text
 from extractors.formats.containers import is_zip, members
 from extractors.formats.decoding import as_utf8
 from extractors.formats.delimited import reader as delimited
-from extractors.formats.delimited.dialect import Layout, find_layout
+from extractors.formats.delimited.dialect import Layout
+from extractors.formats.delimited.layout import find_layout
 from extractors.formats.json import reader as json
 from extractors.formats.options import SUFFIX_FORMATS, FormatOptions
 from extractors.formats.stream import Stream, open_path

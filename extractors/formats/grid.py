@@ -11,17 +11,18 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from extractors.errors import AmbiguousInput, InvalidConfig, shown
+from extractors.formats.footers import without_footer
 from extractors.formats.heading import Heading
-from extractors.formats.rows import EMPTY, NUMBER, TEXT, TIME, Row, kind_of, plain_header, typical_rows
+from extractors.formats.levels import find_levels
+from extractors.formats.rows import EMPTY, NUMBER, TEXT, TIME, Row, is_fault, plain_header, typical_rows
+from extractors.formats.series import HEADER_ADVICE, doubtful_first_row, names_a_series
 from extractors.table import numbers
 from extractors.table.names import unique_names
-from extractors.table.time_names import is_time_name, is_time_unit
+from extractors.table.time_names import is_time_name, is_time_unit, names_a_zone
 from extractors.table.units import bare_unit, is_unit
 
-__all__ = ["EMPTY", "NUMBER", "TEXT", "TIME", "Heading", "Row", "find_heading", "kind_of"]
-
-_FAULT = re.compile(r"(?i)#.+|\W+|err(?:or)?|fail(?:ed)?|invalid|missing|none|nat|over(?:load|range)?|ovl|unknown")
-_REMARKS = re.compile(r"(?i)(?:comment|note|remark)s?")
+_REMARKS = re.compile(r"(?i)\b(?:comment|note|remark|event|marker|attached|detached|connected|stopped|end of file)s?\b")
+_ZONE_LINE = re.compile(r"(?i)time[ _]?zone|zeitzone|utc[ _]offset")
 _ROWS_THAT_SHOW_THE_BODY = 20
 _MOST_ROWS_BELOW_HEADER = 3
 
@@ -40,20 +41,49 @@ def find_heading(rows: Sequence[Row], name: str, header: int | None = None, head
     """`rows` are the first of the grid. `header` and `headless` are what `HEADER_ROW` says, if it is set."""
     if header is not None and (header >= len(rows) or not rows[header].filled):
         raise InvalidConfig(f"HEADER_ROW points at an empty row of {name}, or past its end.")
+    if header is None or header < len(without_footer(rows)):
+        rows = without_footer(rows)
     body = _find_body(rows[0 if header is None else header + 1 :] or rows)
     if not body.extent and header is None:
         return Heading(["column_1"], {}, None, len(rows), 0, (), None, 1)
+    heading = None if headless else _heading_of_levels(rows, header, body)
     first = 0
-    if header is None and not headless:
+    if heading is None and header is None and not headless:
         header = _find_header(rows, body)
         first = _first_of_headless(rows, body) if header is None else header
+        if header is None and names_a_series(rows[first:], name):
+            header, body = first, _find_body(rows[first + 1 :])
         _refuse_doubtful_start(rows, first, name)
-    if header is None:
-        heading = Heading(unique_names([""] * body.width), {}, None, first, body.extent, (), body.anchor, body.width)
-    else:
+    if heading is None and header is not None:
         heading = _heading_at(rows, header, body)
+    elif heading is None:
+        heading = Heading(unique_names([""] * body.width), {}, None, first, body.extent, (), body.anchor, body.width)
     data = (row.cells for row in rows[heading.first_data :] if not row.is_comment and len(row.cells) == body.width)
-    return replace(heading, filled=frozenset(i for i, cells in enumerate(zip(*data, strict=True)) if any(cells)))
+    above = (" ".join(row.cells).strip() for row in rows[: heading.header or first])
+    anchor_name = heading.names[heading.anchor] if heading.anchor is not None else ""
+    return replace(
+        heading,
+        filled=frozenset(index for index, cells in enumerate(zip(*data, strict=True)) if any(cells)),
+        zone=next((line for line in above if _ZONE_LINE.search(line) and names_a_zone(line)), None),
+        is_timed=body.timed or is_time_name(anchor_name),
+    )
+
+
+def _heading_of_levels(rows: Sequence[Row], header: int | None, body: _Body) -> Heading | None:
+    """Where the header has several rows of names."""
+    if body.anchor is None:
+        return None
+    start = header or 0
+    dated = (index for index in range(start, len(rows)) if rows[index].kind(body.anchor) >= NUMBER)
+    end = next((index for index in dated if _is_data(rows[index], body)), start)
+    levels = find_levels(rows[start:end], body.anchor, body.extent)
+    if not levels or (header is not None and levels.rows.start):
+        return None
+    top, below = start + levels.rows.start, start + levels.rows.stop
+    heading = _heading_at([*rows[: below - 1], Row(levels.names), *rows[below:]], below - 1, body)
+    if any(row.filled and not row.is_comment for row in rows[heading.first_data : end]):
+        return None
+    return replace(heading, header=top, written=(*(tuple(row.cells) for row in rows[top:below]), *heading.written[1:]))
 
 
 def _find_body(rows: Sequence[Row]) -> _Body:
@@ -77,14 +107,29 @@ def _heading_at(rows: Sequence[Row], header: int, body: _Body) -> Heading:
             first = index + 1
     if _lacks_index_name(written[0], body):
         written[0] = Row(["", *written[0].cells])
-    cells, named = written[0].cells, written[0].extent
-    if named == body.width + 1 and _REMARKS.fullmatch(cells[named - 1]):
-        named -= 1  # LabVIEW writes that cell only where there is something to say
+    cells = written[0].cells
+    named = _least_cells(written[0], rows[first:])
     names = unique_names(cells)
     units_row = next((row.cells for row in written[1:] if any(map(is_unit, row.cells))), ())
     units = {name: unit for name, unit in zip(names, map(bare_unit, units_row), strict=False) if unit}
     anchor = body.anchor if body.anchor is not None and body.anchor < named else None
-    return Heading(names, units, header, first, named, tuple(tuple(row.cells) for row in written), anchor, body.width)
+    lines, width = tuple(tuple(row.cells) for row in written), named if named < written[0].extent else body.width
+    return Heading(names, units, header, first, named, lines, anchor, width, labels=tuple(cells))
+
+
+def _least_cells(header: Row, below: Sequence[Row]) -> int:
+    """Loggers leave out the last cells where they have nothing to remark. Such rows are the rule, not damage."""
+    records = [row for row in below if row.values and not row.is_comment]
+    usual, count = next(iter(Counter(len(row.cells) for row in records).most_common(1)), (0, 0))
+    usual = min((len(row.cells) for row in records), default=0) if 2 * count <= len(records) else usual
+    short = [row for row in records if len(row.cells) == usual]
+    if not 1 < usual < header.extent or 2 * len(short) < len(records):
+        return header.extent
+    longer = [row for row in records if len(row.cells) > usual]
+    are_named_so = all(map(_REMARKS.search, header.cells[usual : header.extent]))
+    are_words = all(kind <= TEXT for row in longer for kind in row.kinds[usual:])
+    is_shown = len(short) > 1 and any(row.extent > usual and row.kinds[:usual] == short[0].kinds for row in longer)
+    return usual if (are_named_so and len(short) > len(longer)) or (are_words and is_shown) else header.extent
 
 
 def _lacks_index_name(header: Row, body: _Body) -> bool:
@@ -110,16 +155,15 @@ def _first_of_headless(rows: Sequence[Row], body: _Body) -> int:
 
 
 def _refuse_doubtful_start(rows: Sequence[Row], first: int, name: str) -> None:
-    advice = "Set HEADER_ROW to the row of the column names, or to 0 if there is none."
     for row in rows[:first]:
         if row.is_record and row.kind(0) >= NUMBER and row.filled > 1 and (row.values > 1 or row.kind(0) == TIME):
             raise AmbiguousInput(
                 f"{name} has a row that looks like data, {shown(' '.join(row.cells))}, above the table or unlike "
-                f"its other rows. {advice}"
+                f"its other rows. {HEADER_ADVICE}"
             )
     cells = rows[first].cells
     if len(cells) > 2 and _counts_up(cells) and any("." in row.cells[0] for row in rows[first:] if row.cells):
-        raise AmbiguousInput(f"The first row of {name}, {shown(' '.join(cells))}, may be names or data. {advice}")
+        raise doubtful_first_row(rows[first], name)
 
 
 def _counts_up(cells: Sequence[str]) -> bool:
@@ -166,7 +210,8 @@ def _find_header(rows: Sequence[Row], body: _Body) -> int | None:
     if above is None:
         return None
     if above in commented and len(rows[above].cells) == body.width:
-        return above - 1 if above - 1 in commented and rows[above].is_units else above
+        has_units = above - 1 in commented and (rows[above].is_units or rows[above].units > rows[above - 1].units + 1)
+        return above - 1 if has_units else above
     return above if _may_be_names(rows[above], body) else None
 
 
@@ -179,10 +224,7 @@ def _may_be_names(row: Row, body: _Body) -> bool:
         return is_names and (row.filled > 2 or is_time_name(row.cells[0]))
     label = row.cells[body.anchor]
     is_label = (
-        _spans(row, body)
-        and row.kind(body.anchor) == TEXT
-        and not _FAULT.fullmatch(label)
-        and not any(map(str.isdigit, label))
+        _spans(row, body) and row.kind(body.anchor) == TEXT and not is_fault(label) and not any(map(str.isdigit, label))
     )
     return is_label and (body.timed or (body.anchor == 0 and row.values > 1 and _rises(row)))
 
@@ -195,7 +237,7 @@ def _starts_table(row: Row, above: Row, body: _Body, rows_above: int) -> bool:
         return True
     words = [cell for cell, kind in zip(row.cells, row.kinds, strict=True) if kind == TEXT]
     only_values_below = len(body.value_columns) == body.extent
-    return only_values_below and len(set(words)) == body.extent and not any(map(_FAULT.fullmatch, words))
+    return only_values_below and len(set(words)) == body.extent and not any(map(is_fault, words))
 
 
 def _rises(row: Row) -> bool:
@@ -225,8 +267,10 @@ def _belongs_to_header(row: Row, body: _Body, header_rows: int) -> bool:
     """Whether a row below the header gives units, or more about the columns, or rules them off."""
     if body.anchor is None or row.kind(body.anchor) >= NUMBER:
         return False
-    if all(set(cell) <= set("-=_") for cell in row.cells):
+    if all(set(cell) <= set("-=_:") for cell in row.cells):
         return body.timed or all(len(cell) > 1 for cell in row.cells)
+    if row.is_types:
+        return True
     unit_cells = [row.cells[column] for column in body.value_columns if column < len(row.cells) and row.cells[column]]
     if any(kind >= NUMBER and cell != "1" for cell, kind in zip(row.cells, row.kinds, strict=True)):
         return False

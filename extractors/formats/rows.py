@@ -11,9 +11,14 @@ from extractors.table.time_names import is_time_unit, names_a_clock
 from extractors.table.units import is_unit
 
 EMPTY, TEXT, NUMBER, TIME = range(4)
+EPOCH_DIGITS = 10
 
 _NUMBER = re.compile(f"{numbers.spelling('.')}|{numbers.spelling(',')}")
-_EPOCH_DIGITS = 10
+_FAULT = re.compile(r"(?i)#.+|\W+|err(?:or)?|fail(?:ed)?|invalid|missing|none|nat|over(?:load|range)?|ovl|unknown")
+_TYPE = re.compile(
+    r"(?i)(?:nullable\()?(?:u?int(?:eger)?|float|double|long|real|str(?:ing)?|text|bool(?:ean)?|date(?:time)?"
+    r"|timestamp)[0-9]*(?:\(.*)?\)?|[0-9]+[sdn]"
+)
 _ROWS_THAT_CONFIRM = 6
 
 
@@ -23,6 +28,11 @@ def kind_of(cell: str) -> int:
     if _NUMBER.fullmatch(cell):
         return NUMBER
     return TIME if form_of(cell) else TEXT
+
+
+def is_fault(cell: str) -> bool:
+    """Whether a word is one that instruments and spreadsheets write in place of a value."""
+    return _FAULT.fullmatch(cell) is not None
 
 
 class Row:
@@ -46,10 +56,19 @@ class Row:
         )
 
     @property
+    def units(self) -> int:
+        return sum(map(is_unit, self.cells))
+
+    @property
+    def is_types(self) -> bool:
+        return self.filled > 1 and all(map(_TYPE.fullmatch, self.cells[: self.extent]))
+
+    @property
     def is_units(self) -> bool:
+        """Or like them, a row that says more about the columns than their names do."""
         cells = [cell for cell in self.cells if cell and cell != "-"]
         has_values = any(kind >= NUMBER and cell != "1" for cell, kind in zip(self.cells, self.kinds, strict=True))
-        return bool(cells) and not has_values and 2 * sum(map(is_unit, cells)) >= len(cells)
+        return bool(cells) and not has_values and (2 * self.units >= len(cells) or self.is_types)
 
 
 def plain_header(rows: Sequence[Row]) -> int | None:
@@ -83,7 +102,7 @@ def _is_like(row: Row, record: Row, time_column: int) -> bool:
     if len(row.cells) != len(record.cells) or row.kind(time_column) != record.kind(time_column):
         return False
     own_length, usual_length = len(row.cells[time_column]), len(record.cells[time_column])
-    if usual_length >= _EPOCH_DIGITS and own_length < 0.6 * usual_length:
+    if usual_length >= EPOCH_DIGITS and own_length < 0.6 * usual_length:
         return False  # `Serial,1234` holds no epoch
     return all(own == other or EMPTY in (own, other) for own, other in zip(row.kinds, record.kinds, strict=True))
 

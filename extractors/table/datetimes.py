@@ -105,7 +105,12 @@ class Form(NamedTuple):
 
 def form_of(value: str, time_format: str | None = None) -> Form | None:
     """None where the value is not shaped like a date or time."""
-    found = _match(shape_of(value), time_format) if len(value) < 80 else None
+    return _form_of_shape(shape_of(value), time_format) if len(value) < 80 else None
+
+
+@functools.lru_cache(maxsize=4096)
+def _form_of_shape(shape: str, time_format: str | None) -> Form | None:
+    found = _match(shape, time_format)
     if found is None:
         return None
     fields = {name for name, text in found.groupdict().items() if text}

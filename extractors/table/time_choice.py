@@ -1,8 +1,7 @@
 """Choosing the time column and its reading from the first rows of a table."""
 
-import re
-from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from itertools import pairwise
@@ -12,21 +11,15 @@ import pyarrow as pa
 
 from extractors.errors import AmbiguousInput, InvalidConfig, MalformedInput, listed, shown, suggestion
 from extractors.table import arrays, epochs, numbers, time_names
-from extractors.table.batch import CELL_SYNTAXES, Batch, Column, Syntax, Table, Written
-from extractors.table.datetimes import DAY, Form, form_of, parse_times, wall_clock
-from extractors.table.numbers import MISSING_WORDS
+from extractors.table.batch import CELL_SYNTAXES, Batch, Syntax, Table, Written
+from extractors.table.datetimes import DAY, Form, parse_times, wall_clock
 from extractors.table.options import TableOptions
-from extractors.table.text import as_text
-from extractors.table.time_names import is_time_name
+from extractors.table.time_candidates import Names, candidates, spread_of, with_parts
 from extractors.table.time_parts import Spread
-from extractors.table.units import split_unit
-
-SAMPLED_VALUES = 50
+from extractors.table.time_samples import Samples
 
 _COLUMNS_THAT_SHOW_THE_MARK = 20
-_CLOCK_ENDING = re.compile(r"(?i)[ap]\.?m\.?|[+-](?:0[0-9]|1[0-4]):?(?:00|30|45)")
-_VERSION = re.compile(r"[0-9]\.[0-9]+\.[0-9]{2}|[0-9]+\.[0-9]\.[0-9]{2}")
-_HUGE_EXPONENT = re.compile(r"[eE][+-]?[0-9]{4}")
+_ZONES_OF_ONE_PLACE = 2
 _YEAR_2033, _YEAR_2074 = 1_990_000_000, 3_300_000_000
 
 
@@ -42,6 +35,8 @@ class TimeReading:
     decimal_mark: str | None = None
     """Where the table shows it, so that the other mark groups digits."""
     yearless: bool = False
+    offset: int = 0
+    """The minutes that local times are ahead of UTC, where the header says so and `TIMEZONE` is not set."""
     spread: Spread = Spread()  # noqa: RUF009
 
     def __str__(self) -> str:
@@ -53,7 +48,7 @@ class TimeReading:
 
 
 def choose_time(table: Table, head: Sequence[Batch], options: TableOptions, cursor: str | None) -> TimeReading:
-    samples = _Samples(head, options)
+    samples = _Reader(head, options)
     wanted = options.timestamp_column or (None if options.sample_rate else table.time_column)
     if wanted == "@now":
         return TimeReading("snapshot")
@@ -71,19 +66,15 @@ def choose_time(table: Table, head: Sequence[Batch], options: TableOptions, curs
                     f"{listed(samples.names)}.{suggestion(name, samples.names)}"
                 )
         return samples.reading(names)
-    candidates = samples.candidates()
-    if len(candidates) > 1:
-        plain = [
-            [names for names in candidates if time_names.plainness(" ".join(names[:2])) == rank] for rank in (0, 1)
-        ]
-        candidates = next(filter(None, [*plain, [names for names in candidates if names == (cursor,)], candidates]))
-    if len(candidates) == 1:
-        return samples.reading(candidates[0])
-    if not has_rows or (not candidates and (table.live or all(batch.live for batch in head))):
+    is_live = table.live or all(batch.live for batch in head)
+    found = _preferred(samples, candidates(samples, is_live), cursor)
+    if len(found) == 1:
+        return samples.reading(with_parts(samples, found[0]))
+    if not has_rows or (not found and is_live):
         return TimeReading("snapshot")
-    if candidates:
+    if found:
         raise AmbiguousInput(
-            f"{listed(','.join(names) for names in candidates)} could each be the time of {table.name}. "
+            f"{listed(','.join(names) for names in found)} could each be the time of {table.name}. "
             "Set TIMESTAMP_COLUMN to one of them."
         )
     raise AmbiguousInput(
@@ -92,57 +83,58 @@ def choose_time(table: Table, head: Sequence[Batch], options: TableOptions, curs
     )
 
 
-class _Samples:
-    """The first values of each column."""
+def _preferred(samples: Samples, found: list[Names], cursor: str | None) -> list[Names]:
+    if len(found) > 1:  # `ts_usec` is no rival to the `ts_sec` that it belongs to
+        parts = set[str]()
+        for names in found:
+            with suppress(AmbiguousInput):
+                parts.update(with_parts(samples, names)[len(names) :])
+        found = [names for names in found if names[0] not in parts]
+    plain = [[names for names in found if time_names.plainness(" ".join(names[:2])) == rank] for rank in (0, 1)]
+    return next(filter(None, [*plain, [names for names in found if names == (cursor,)]]), found)
+
+
+class _Reader(Samples):
+    """How the chosen columns are to be read."""
 
     def __init__(self, head: Sequence[Batch], options: TableOptions) -> None:
-        self._head, self._options = head, options
-        self._pattern = None if options.timestamp_format in epochs.NUMERIC_FORMATS else options.timestamp_format
-        self._units: Mapping[str, str] = {name: unit for batch in head for name, unit in batch.units.items()}
-        self._own = list(dict.fromkeys(name for batch in head for name in batch.columns))
-        self.names = [*self._own, *dict.fromkeys(name for batch in head for name in batch.extras)]
+        super().__init__(head, options.timestamp_format)
+        self._options = options
 
-    def candidates(self) -> list[tuple[str, ...]]:
-        forms = {name: form for name in self._own if (form := self._form(name))}
-        dates = [name for name, form in forms.items() if form.has_day and not form.has_clock]
-        clocks = [name for name, form in forms.items() if not form.has_day]
-        found: list[tuple[str, ...]] = [(name,) for name, form in forms.items() if form.has_day]
-        if len(clocks) > 1:
-            plain = [name for name in clocks if time_names.plainness(name) is not None]
-            clocks = plain or [name for name in clocks if time_names.names_time_of_day(name)] or clocks
-        if not dates and len(clocks) == 1:  # a workbook keeps a date as its midnight
-            dates = [name for (name,) in found if all("00:00:00" in value for value in self._values(name))]
-        pairs = [(date, clock) for date in dates for clock in clocks]
-        joined = {date for date, clock in pairs if time_names.names_time_of_day(clock, date)}
-        found = [(*names, *self._ending(names)) for names in found + pairs if len(names) > 1 or names[0] not in joined]
-        used = {name for names in found for name in names}
-        return found + [(name,) for name in self._own if name not in used and self._named_as_time(name)]
+    def reading(self, names: Names) -> TimeReading:
+        spread = spread_of(self, names)
+        main = names[: len(names) - len(spread.parts)]
+        if spread.calendar == 1:
+            return replace(self._main_reading(main), columns=names, spread=spread)
+        by_day_of_year = "%Y-%j" + " %H:%M:%S"[: 3 * len(self.values(main[-1])[0].split(":"))] * (len(main) > 2)
+        reading = TimeReading("dates", names, by_day_of_year if spread.calendar == 2 else None, spread=spread)
+        return self._with_zone(reading)
 
-    def reading(self, names: tuple[str, ...]) -> TimeReading:
+    def _main_reading(self, names: Names) -> TimeReading:
         options, name = self._options, names[0]
-        given, values = options.timestamp_format, self._values(name)
+        given, values = options.timestamp_format, self.values(name)
         if given in epochs.NUMERIC_FORMATS:
             return self._with_origin(TimeReading("number", names, given, decimal_mark=self._decimal_mark(name)))
-        form = self._form(name, by_name=True)
+        form = self.form(name, by_name=True)
         if len(names) > 1 or form or given or not values:
             return self._text_reading(TimeReading("dates", names, given), form if len(names) == 1 else None, values)
-        if _is_native(self._columns(name)[0], pa.types.is_duration):
+        if self.is_native(name, pa.types.is_duration):
             return self._with_origin(TimeReading("number", names, "relative_nanoseconds"))
-        numeric = _numbers_among(values)
+        numeric = self.numbers(name)
         if not numeric:
             raise MalformedInput(
                 f"The time column {shown(name)} holds values such as {shown(values[0])}, which are in no known "
                 "spelling. Set TIMESTAMP_FORMAT to their strftime pattern, or TIMESTAMP_COLUMN to another column."
             )
         reading = TimeReading("number", names, decimal_mark=self._decimal_mark(name))
-        if (unit := self._epoch_unit(name)) and not options.time_origin:
+        if (unit := self.epoch_unit(name)) and not options.time_origin:
             if unit == "seconds":
                 _refuse_other_counts(name, values, min(numeric))
             return replace(reading, format=f"epoch_{unit}", guessed=True)
         steps = [later - earlier for earlier, later in pairwise(numeric) if later > earlier]
         like_seconds = any(value != value.to_integral_value() for value in numeric) or min(steps, default=0) <= 1
-        elapsed_unit = time_names.stated_unit(name, self._unit(name))
-        if like_seconds and not elapsed_unit and not self._unit(name):
+        elapsed_unit = time_names.stated_unit(name, self.unit(name))
+        if like_seconds and not elapsed_unit and not self.unit(name):
             elapsed_unit = "seconds"
         if options.time_origin and (unit or not elapsed_unit):
             raise AmbiguousInput(
@@ -151,31 +143,19 @@ class _Samples:
             )
         return self._with_origin(replace(reading, format=f"relative_{elapsed_unit}"))
 
-    def _ending(self, names: tuple[str, ...]) -> list[str]:
-        """The next column, if it holds the AM and PM or the offset of these times."""
-        following = self._own[self._own.index(names[-1]) + 1 :][:1]
-        endings = [value for name in following for value in self._values(name)]
-        if not endings or not all(map(_CLOCK_ENDING.fullmatch, endings)):
-            return []
-        return following if form_of(f"{self._values(names[-1])[0]} {endings[0]}") else []
-
     def _decimal_mark(self, name: str) -> str | None:
-        first = next(iter(self._columns(name)), None)
-        if not isinstance(first, Written) or first.syntax not in CELL_SYNTAXES:
+        first = next(iter(self.columns(name)), None)
+        if not isinstance(first, Written) or not self._is_cells(name):
             return None
-        others = (value for other in self._own[:_COLUMNS_THAT_SHOW_THE_MARK] for value in self._values(other))
-        mark = numbers.proven_mark(self._values(name)) or self._options.decimal_mark
+        others = (value for other in self.own[:_COLUMNS_THAT_SHOW_THE_MARK] for value in self.values(other))
+        mark = numbers.proven_mark(self.values(name)) or self._options.decimal_mark
         if mark or first.syntax is Syntax.COMMA_SEPARATED:
-            return mark or ("." if "," not in "".join(self._values(name)) else numbers.proven_mark(others) or ".")
+            return mark or ("." if "," not in "".join(self.values(name)) else numbers.proven_mark(others) or ".")
         return numbers.proven_mark(others)
 
     def _text_reading(self, reading: TimeReading, form: Form | None, values: list[str]) -> TimeReading:
-        header = " ".join(f"{name} {self._unit(name)}" for name in reading.columns)
-        zone = time_names.names_a_zone(header)
-        if zone and not self._options.timezone and parse_times(arrays.strings(values), self._pattern).local.any():
-            raise AmbiguousInput(
-                f"The header {shown(header.strip())} names a time zone. Set TIMEZONE to its IANA name."
-            )
+        if parse_times(arrays.strings(values), self.pattern).local.any():
+            reading = self._with_zone(reading, has_dates=form is None or form.has_year)
         if form is None or form.has_year:
             return reading
         reading = self._with_origin(
@@ -192,72 +172,35 @@ class _Samples:
             )
         return replace(reading, kind="number", format="relative_seconds")
 
+    def _with_zone(self, reading: TimeReading, has_dates: bool = True) -> TimeReading:
+        """Local times are not taken for UTC where the file speaks of another zone."""
+        if self._options.timezone:
+            return reading
+        header = " ".join(f"{name} {self.unit(name)}" for name in reading.columns).strip()
+        if has_dates and (offset := time_names.stated_offset(header)):
+            return replace(reading, offset=offset)
+        places = [(f"The header {shown(header)}", header)]
+        places += [(f"The line {shown(batch.zone)}", batch.zone) for batch in self.head if batch.zone]
+        for name in filter(self._is_cells, self.following(reading.columns[-1])):
+            if len(zones := set(self.values(name))) <= _ZONES_OF_ONE_PLACE and all(map(time_names.is_zone, zones)):
+                places += [(f"The column {shown(name)}, with {shown(zone)},", zone) for zone in sorted(zones)]
+        for place, text in places:
+            if time_names.names_a_zone(text):
+                raise AmbiguousInput(f"{place} names a time zone. Set TIMEZONE to its IANA name.")
+        return reading
+
+    def _is_cells(self, name: str) -> bool:
+        return any(isinstance(column, Written) and column.syntax in CELL_SYNTAXES for column in self.columns(name)[:1])
+
     def _with_origin(self, reading: TimeReading, elapsed: bool = False) -> TimeReading:
         if (elapsed or str(reading.format).startswith("relative_")) and not self._options.time_origin:
-            example = "".join(f", such as {shown(value)}" for value in self._values(reading.columns[0])[:1])
+            example = "".join(f", such as {shown(value)}" for value in self.values(reading.columns[0])[:1])
             raise AmbiguousInput(
                 f"The values of {listed(reading.columns)}{example}, do not say when they were recorded. Set "
                 "TIME_ORIGIN to the start of the recording or, if they count from an epoch, TIMESTAMP_FORMAT to one "
                 "such as epoch_seconds or excel_1900."
             )
         return reading
-
-    def _columns(self, name: str) -> list[Column]:
-        found = (batch.columns.get(name, batch.extras.get(name)) for batch in self._head)
-        return [column for column in found if column is not None]
-
-    def _values(self, name: str, most: int = SAMPLED_VALUES) -> list[str]:
-        values: list[str] = []
-        for column in self._columns(name):
-            array = column.text if isinstance(column, Written) else column
-            first = (array.drop_null() if array.null_count else array)[: most - len(values)]
-            values += [value.strip() for value in as_text(first).to_pylist() if value not in MISSING_WORDS]
-            if len(values) >= most:
-                break
-        return values
-
-    def _unit(self, name: str) -> str:
-        return self._units.get(name) or split_unit(name)[1] or ""
-
-    def _form(self, name: str, by_name: bool = False) -> Form | None:
-        """What most of a column's values say, if they are dates or times."""
-        named = by_name or is_time_name(name)
-        if not named and all(epochs.is_number(value) for value in self._values(name, 2)):
-            return None  # 20240514 is a date only under a name that says so
-        values = self._values(name)
-        if not named and all(map(_VERSION.fullmatch, values)):
-            return None
-        pattern = (
-            None if any(_is_native(column, pa.types.is_temporal) for column in self._columns(name)) else self._pattern
-        )
-        numeric = any(map(epochs.is_number, values[:1]))
-        if numeric and parse_times(arrays.strings(values), pattern, year=2000).valid.mean() < 0.9:
-            return None
-        forms = Counter(form_of(value, pattern) or form_of(value) for value in values)
-        del forms[None]
-        return forms.most_common(1)[0][0] if forms.total() > (0 if named else len(values) / 2) else None
-
-    def _epoch_unit(self, name: str) -> str | None:
-        numeric = _numbers_among(self._values(name))
-        span = epochs.PLAUSIBLE
-        units = Counter(
-            unit for value in numeric for unit, scale in epochs.UNITS.items() if span.start <= value * scale < span.stop
-        )
-        return units.most_common(1)[0][0] if units else None
-
-    def _named_as_time(self, name: str) -> bool:
-        """Whether a column of something other than dates is, by its name, the time."""
-        if time_names.plainness(name) is not None or (time_names.may_name_epoch(name) and self._epoch_unit(name)):
-            return True
-        if name == "__index_level_0__":  # as pandas saves an index that has no name
-            return _is_native(self._columns(name)[0], pa.types.is_duration)
-        return time_names.names_a_clock(name) and bool(self._values(name, 1))
-
-
-def _numbers_among(values: list[str]) -> list[Decimal]:
-    return [
-        epochs.to_decimal(value) for value in values if epochs.is_number(value) and not _HUGE_EXPONENT.search(value)
-    ]
 
 
 def _refuse_other_counts(name: str, values: list[str], least: Decimal) -> None:
@@ -280,7 +223,3 @@ def _refuse_other_counts(name: str, values: list[str], least: Decimal) -> None:
     else:
         return
     raise AmbiguousInput(f"The times in {shown(name)}, such as {shown(values[0])}, may be epoch seconds or {other}.")
-
-
-def _is_native(column: Column, test: Callable[[pa.DataType], bool]) -> bool:
-    return not isinstance(column, Written) and test(column.type)

@@ -1,6 +1,8 @@
 """What a column's name says about time."""
 
+import functools
 import re
+from collections.abc import Sequence
 
 from extractors.table.units import split_unit
 
@@ -23,9 +25,29 @@ _UNIT_WORDS = {
     "days": "days",
 }
 _UNIT_OF_WORD = {word: unit for unit, words in _UNIT_WORDS.items() for word in words.split()}
+# Before the bar, names that can only be that part of a time; after it, those that may be a measurement.
+_PART_WORDS = {
+    "hour": "hour hh stunde heure hora | hr h he",
+    "hhmm": "hhmm hrmn hourminute |",
+    "hhmmss": "hhmmss |",
+    "minute": "minute | minutes min mins mn mi mm",
+    "second": "second | seconds sec secs ss s",
+    "millisecond": "millisecond millitm | milliseconds millisec millis msec msecs ms",
+    "microsecond": "microsecond | microseconds microsec micros usec usecs us µs μs",
+    "nanosecond": "nanosecond | nanoseconds nanosec nanos nsec nsecs ns",
+}
+_PART_OF_WORD = {word: part for part, words in _PART_WORDS.items() for word in words.replace("|", "").split()}
+_PLAIN_PARTS = {word for words in _PART_WORDS.values() for word in words.partition("|")[0].split()}
+_PART_QUALIFIERS = {"ending", "beginning", "of", "day", "local", "utc", "gmt"}
+_YEARS = {"year", "yr", "yyyy", "yy", "jahr", "année", "año"}
+_MONTHS = {"month", "mo", "mon", "mm", "monat", "mois", "mes"}
+_DAYS = {"day", "dd", "dy", "dayofmonth", "tag", "jour", "día", "dia"}
+_DAYS_OF_YEAR = {"doy", "dayofyear", "yday", "jday", "julianday"}
+_OFFSET = re.compile(r"(?<!/)(?:GMT|UTC) ?([+-]) ?(0?[0-9]|1[0-4])(?::?(00|30|45))?[)\]]?$")
 _NAMED_ZONE = re.compile(
     r"(?:GMT|UTC) ?[+-] ?0?[1-9]|(?<![A-Za-z])(?:[ECMP][SD]T|[CEWM]ES?[TZ]|BST|IST|JST|KST|AE[SD]T)(?![A-Za-z])"
     r"|(?:Africa|America|Asia|Australia|Europe|Pacific|US)/[A-Z]"
+    r"|(?<!Greenwich) (?:Standard|Daylight|Summer) Time"
 )
 
 
@@ -72,12 +94,65 @@ def stated_unit(name: str, unit: str) -> str | None:
     return next(filter(None, map(_UNIT_OF_WORD.get, [unit.lower(), *reversed(_words(name))])), None)
 
 
+def part_named(name: str, time: str) -> str | None:
+    """`hour` for `Hour ending`, or for `order_hour` beside the time `order_date`."""
+    return _PART_OF_WORD.get(_part_word(name, time))
+
+
+def is_plain_part(name: str, time: str) -> bool:
+    return _part_word(name, time) in _PLAIN_PARTS
+
+
+def may_be_measured(name: str, others: Sequence[str]) -> bool:
+    """Whether a part's name is in doubt even after an hour or a minute: rain in `mm`, or `min` beside `max`."""
+    words, other_words = _words(name), [_words(other) for other in others]
+    return (words == ["mm"] and ["hh"] not in other_words) or (words == ["min"] and ["max"] in other_words)
+
+
+def split_seconds(whole: str, fraction: str) -> bool:
+    """As `stamp.sec` and `stamp.nanosec` do."""
+    words, others = _words(whole), _words(fraction)
+    units = [_PART_OF_WORD.get(word) for word in words[-1:] + others[-1:]]
+    return words[:-1] == others[:-1] and units in (["second", f"{size}second"] for size in ("milli", "micro", "nano"))
+
+
+def is_year_name(name: str) -> bool:
+    return calendar_rank(name) == 0
+
+
+def calendar_rank(name: str) -> int:
+    """0 for a year, 1 for a month, 2 for a day, 3 for a day of the year, and else 4."""
+    word = "".join(_words(name))
+    return next((rank for rank, words in enumerate((_YEARS, _MONTHS, _DAYS, _DAYS_OF_YEAR)) if word in words), 4)
+
+
+def spell_a_date(names: Sequence[str]) -> bool:
+    return list(map(calendar_rank, names)) in ([0, 1, 2], [0, 3])
+
+
 def names_a_zone(header: str) -> bool:
     return _NAMED_ZONE.search(header) is not None
 
 
+def stated_offset(header: str) -> int | None:
+    """The minutes ahead of UTC that a header such as `Date Time, GMT-04:00` gives. A place after them has summers."""
+    found = _OFFSET.search(header)
+    return int(f"{found[1]}1") * (int(found[2]) * 60 + int(found[3] or 0)) if found else None
+
+
+def is_zone(cell: str) -> bool:
+    return _NAMED_ZONE.match(cell) is not None and " " not in cell
+
+
+@functools.lru_cache(maxsize=4096)
 def _words(name: str) -> list[str]:
     return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", split_unit(name)[0]).lower())
+
+
+def _part_word(name: str, time: str) -> str:
+    words, stem = _words(name), _words(time)
+    shared = len(words) > 1 and words[:-1] in (stem, stem[:-1])
+    return "".join(word for word in (words[-1:] if shared else words) if word not in _PART_QUALIFIERS)
 
 
 def _core(name: str) -> list[str]:

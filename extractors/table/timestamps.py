@@ -101,8 +101,9 @@ class Clock:
             if batch.fallback_time is not None and self._options.timestamp_column != "@now":
                 return Stamps(arrays.to_numpy(batch.fallback_time), everywhere, order=best_order(known))
             return Stamps(np.full(batch.rows, self._now), everywhere, order=best_order(known))
-        column = self._column(batch)
+        column = reading.spread.main_column(reading.columns, batch)
         times = self._numbers(column) if reading.kind == "number" else self._dates(column)
+        times = reading.spread.with_parts(times, reading.columns, batch)
         stamps = Stamps(times.nanoseconds, times.valid, order_evidence=_order_evidence(times))
         stamps.order = self._settled_order or best_order(known + stamps.order_evidence)
         if times.by_order:
@@ -120,7 +121,8 @@ class Clock:
     def complaint(self, batch: Batch, stamps: Stamps, rows: Ints) -> list[str]:
         """Why each of these rows has no time."""
         names, expected = listed(self.reading.columns), self.reading.format or "a date and time from 1678 to 2261"
-        values = as_text(self._column(batch)).take(arrays.from_numpy(rows)).to_pylist()
+        written = self.reading.spread.as_written(self.reading.columns, batch)
+        values = written.take(arrays.from_numpy(rows)).to_pylist()
         return [
             f"the time in {names} is missing"
             if not value
@@ -156,16 +158,6 @@ class Clock:
                     f"The dates in {listed(self.reading.columns)} do not show the order of day, month and year. Set "
                     f"TIMESTAMP_FORMAT to their pattern, such as {patterns}."
                 )
-
-    def _column(self, batch: Batch) -> Column:
-        absent = pa.nulls(batch.rows, pa.string())
-        first, *others = (batch.columns.get(name, batch.extras.get(name, absent)) for name in self.reading.columns)
-        if not others:
-            return first
-        date = as_text(first)
-        if (sample := date.drop_null()[:1].to_pylist()) and (form := form_of(sample[0])) and form.has_clock:
-            date = pc.replace_substring_regex(date, r"[T ]00:00(?::00(?:\.0*)?)?$", "")
-        return pc.binary_join_element_wise(date, *map(as_text, others), arrays.text_scalar(" "))
 
     def _dates(self, column: Column) -> Times:
         if is_native_time(column):
@@ -212,6 +204,8 @@ class Clock:
 
     def _localize(self, stamps: Stamps, local: Mask) -> None:
         rows = local & stamps.valid
+        if self.reading.offset:
+            stamps.nanoseconds = stamps.nanoseconds - rows * (self.reading.offset * 60 * SECOND)
         if not self._zone or not rows.any():
             return
         instants, repeats, exists = to_instants(stamps.nanoseconds[rows], self._zone)

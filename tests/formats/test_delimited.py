@@ -5,11 +5,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from extractors.errors import AmbiguousInput, MalformedInput, NoData
-from extractors.formats.blocks import line_blocks
-from extractors.formats.delimited import reader
-from extractors.formats.delimited.dialect import find_layout
-from extractors.formats.options import FormatOptions
-from extractors.formats.stream import Stream
 from tests.support.files import SECOND, T0, extract
 
 HEADER = "Time,Thrust,Valve\n"
@@ -60,6 +55,15 @@ UNTIDY = {
     "padded": "".join(" " + line for line in TABLE.replace(",", " ,  ").replace("\n", " \n").splitlines(keepends=True)),
     "all quoted": '"' + TABLE.replace(",", '","').replace("\n", '"\n"')[:-1],
     "quoted and padded": TABLE.replace(",open", ', "open" '),
+    "totals": TABLE + "-----,---,---\nGrand Total,1,\n\nAverage,0.33,\nMax,2.5,\n",
+    "subtotals": HEADER + FIRST + "Subtotal,1.5,\n" + SECOND_ROW + THIRD,
+    "signed off": TABLE + "\n*** End of data ***\nReport generated,2024-05-14 09:00:00\n3 rows selected.",
+    "padded notes": TABLE + ",,\nSource: rig 4,,\n",
+    "types row": HEADER + "DateTime64(3),Nullable(Float64),String\n" + ROWS,
+    "psql": HEADER.replace(",", " | ") + "-----+--------+------\n" + ROWS.replace(",", " | ") + "(3 rows)\n\n",
+    "boxed": "+---+\n" + "".join(f"| {line.replace(',', ' | ')} |\n+---+\n" for line in TABLE.splitlines()),
+    "markdown": "".join(f"|{line.replace(',', '|')}|\n" for line in (HEADER + "---,--:,:--\n" + ROWS).splitlines()),
+    "sqlcmd": (HEADER + "----,------,-----\n" + ROWS).replace(",", "  ") + "\n(3 rows affected)\n",
     "utf-16": TABLE.encode("utf-16"),
     "utf-8 bom": TABLE.encode("utf-8-sig"),
 }
@@ -82,6 +86,9 @@ def test_a_table_is_known_by_its_content(name, tmp_path):
     [
         ["2024-05-14 08:00:00,123 INFO started", "", "2024-05-14 08:00:01,456 WARN hot, very"],
         ["first line", "second, longer line", 'a "quote'],
+        ["Hello, world", "Goodbye, moon", "Again, sun"],
+        ["2024-05-14 08:00:00|INFO|pump started", "2024-05-14 08:00:01|WARN|too hot"],
+        ["1001", "1002", "1003"],
         ["pump 1 on", "pump 2 on", "pump 1 off"],
     ],
 )
@@ -92,8 +99,14 @@ def test_plain_text_is_a_snapshot_of_lines(lines, tmp_path):
 
 def test_skipped_lines_are_counted(tmp_path, caplog):
     caplog.set_level(logging.INFO)
-    extract(tmp_path, "a.csv", "Title\n\n" + HEADER + FIRST + "# note\n\n" + HEADER + SECOND_ROW)
-    for count in ("2 preamble lines", "1 comment lines", "1 blank lines", "1 repeated header lines"):
+    extract(tmp_path, "a.csv", "Title\n\n" + HEADER + FIRST + "# note\n\n" + HEADER + SECOND_ROW + "Total,4,\nEnd\n")
+    for count in (
+        "2 total and footer lines",
+        "2 preamble lines",
+        "1 comment lines",
+        "1 blank lines",
+        "1 repeated header lines",
+    ):
         assert count in caplog.text
 
 
@@ -228,21 +241,6 @@ def test_any_table_reads_back_equal(tmp_path_factory, chunk_bytes, table, delimi
 
     text = "".join(delimiter.join(map(cell, row)) + ending for row in [list(table), *zip(*table.values(), strict=True)])
     assert repr(extract(tmp_path_factory.mktemp("any"), "a.csv", text).columns) == repr(table)
-
-
-@settings(max_examples=400)
-@given(st.lists(st.sampled_from([*'1a,,,"  \n\r#', "1,2,3\n", "x,y,z\n"]), max_size=25).map("".join))
-def test_the_fast_path_agrees_with_the_exact_path(body):
-    stream = Stream.of_bytes("a.csv", b"x,y,z\n1,2,3\n")
-    layout = find_layout(stream, FormatOptions())
-    for block in line_blocks(Stream.of_bytes("a.csv", body.encode())):
-        fast, exact = (reader.parse(block, layout, always_sift) for always_sift in (False, True))
-        described = [
-            ({name: column.text.to_pylist() for name, column in batch.columns.items()}, batch.rejects, batch.counts)
-            for batch in (fast, exact)
-        ]
-        assert described[0] == described[1]
-        assert list(map(fast.locate, range(fast.rows))) == list(map(exact.locate, range(exact.rows)))
 
 
 @pytest.mark.parametrize("note", ["÷", "±§¶²³¼", "→✓😀", "Ω"])

@@ -60,6 +60,46 @@ EXPORTS = {
     "serial.csv": (f"Serial;1234\nLogged;T\n{ONE};5\n{TWO};6\n", {}, {"T": [5, 6]}),
     "serial.txt": ("Serial,1234\nid,time\nm,1715673600\nn,1715673601\n", {}, {"id": ["m", "n"]}),
     "gain.csv": (f"Gain,1\nLogged,state\n{ONE},on\n{TWO},off\n", {}, {"state": ["on", "off"]}),
+    "hobo.csv": (
+        '"Plot Title: 7"\n"#","Date Time, GMT-04:00","T","Coupler Attached","End Of File"\n'
+        "1,05/14/24 04:00:00 AM,70.1\n2,05/14/24 04:00:01 AM,70.2\n",
+        {},
+        {"#": [1, 2], "T": [70.1, 70.2], "Coupler Attached": [None, None], "End Of File": [None, None]},
+    ),
+    "pandas levels.csv": (
+        f",p,p,q\n,min,max,min\ntime,,,\n{ONE},1,3,5\n{TWO},2,4,6\n",
+        {},
+        {"p.min": [1, 2], "p.max": [3, 4], "q.min": [5, 6]},
+    ),
+    "pandas unnamed index.csv": (f",p,q\n,mean,std\n{ONE},1,3\n{TWO},2,4\n", {}, {"p.mean": [1, 2], "q.std": [3, 4]}),
+    "pandas no index.csv": (f"time,p,p\n,min,max\n{ONE},1,3\n{TWO},2,4\n", {}, {"p.min": [1, 2], "p.max": [3, 4]}),
+    "pandas named levels.csv": (
+        f"part,,p,p\nprobe,,1,2\nsite,time,,\nx,{ONE},1,3\ny,{TWO},2,4\n",
+        {},
+        {"site": ["x", "y"], "p.1": [1, 2], "p.2": [3, 4]},
+    ),
+    "merged.csv": (f"Time,Pump,\n,P,T\n,bar,K\n{ONE},1,3\n{TWO},2,4\n", {}, {"Pump.P": [1, 2], "Pump.T": [3, 4]}),
+    "two scales.csv": (f"Time,T,T\n,degC,degF\n{ONE},1,3\n{TWO},2,4\n", {}, {"T": [1, 2], "T_2": [3, 4]}),
+    "total first.csv": (
+        f"who,time,a\nmax,{ONE},1\ntotal,{TWO},2\nTotal,,3\n",
+        {},
+        {"who": ["max", "total"], "a": [1, 2]},
+    ),
+    "total sample.csv": ("t,a\n0,1\n1,2\nTotal,3\n", {"sample_rate": 1, **ORIGIN}, {"t": [0, 1], "a": [1, 2]}),
+    "web.log": (f"#Version: 1.0\n#Fields: date time verb\n{ONE} GET\n{TWO} PUT\n", {}, {"verb": ["GET", "PUT"]}),
+    "commented.txt": (
+        "# id time state\nx 1715673600 on\ny 1715673601 off\n",
+        {},
+        {"id": ["x", "y"], "state": ["on", "off"]},
+    ),
+    "tickets.txt": (f"ticket,time\n#1,{ONE}\n#2,{TWO}\n", {}, {"ticket": ["#1", "#2"]}),
+    "no header.txt": (f"{ONE},on,x\n{TWO},off,y\n", {}, {"column_2": ["on", "off"], "column_3": ["x", "y"]}),
+    "one column.txt": ("volts\n1\n2\n", {"sample_rate": 1, **ORIGIN}, {"volts": [1, 2]}),
+    "words.txt": (
+        "name\tcity\nann\trome\nbob\toslo\n",
+        {"sample_rate": 1, **ORIGIN},
+        {"name": ["ann", "bob"], "city": ["rome", "oslo"]},
+    ),
     "rows.jsonl": (f'["{ONE}",1]\n["{TWO}",2]\n', {}, {"column_2": [1, 2]}),
     "nested time.json": (
         f'{{"timestamp":"{ONE}","data":[{{"m":{{"at":"{ONE}"}},"a":1}},{{"m":{{"at":"{TWO}"}},"a":2}}]}}',
@@ -111,7 +151,11 @@ def test_rows_without_values_are_neither_header_nor_units(text, first_column, tm
         ("a.csv", f"time,a\n{ONE},1\n########,2\n", 3),
         ("a.csv", "time,a\n" + f"{ONE},1.5\n" * 4 + f"{TWO},2.\0\0\0", 6),
         ("a.txt", f"time,a\n{ONE},1\n{ONE},1,2\n{ONE}\n{TWO},1\n", 3),
-        ("a.txt", f"time  a\n{ONE}  1\n{ONE}  1\x1f2\n{TWO}  1\n", 3),
+        ("a.csv", f"who,time,a\nann,{ONE},1\nMax,,2\n", 3),
+        ("a.csv", f"title,time\nann,{ONE}\nNotes on a pump,\n", 3),
+        ("a.csv", "kind,time\nsum,1715673600\nsum,1715673601\ntotal,1715673602,5\n", 4),
+        ("a.csv", f"time,a,b\n{ONE},1\n{ONE},1\n{TWO},1\n{TWO},1,2\n", 2),
+        ("a.csv", f"time,a,event\n{ONE},1,\n{ONE},1,\n{TWO},1.", 4),
         ("a.json", f'{{"time":"{ONE}"}}\n{{"time":"{TWO}","a', 2),
         ("a.jsonl", f'[INFO] started\n{{"time":"{ONE}"}}\n', 1),
         ("a.jsonl", f'{{"time":"{ONE}","a":1NaN}}\n', 1),
@@ -130,6 +174,8 @@ def test_a_second_table_is_never_put_under_the_names_of_the_first(tmp_path):
 @pytest.mark.parametrize(
     "text",
     [
+        "Country,2020\nFrance,15\nSpain,3\n",
+        "name,1,2,3\nann,15,25,7\nbob,3,4,9\n",
         "0,1,2\n0.5,1.5,2.5\n",
         "Type\tEvent\tTime\tComment\n1\tstarted\t0\t\n\nTime (s)\ta\tb\n0\t1\t2\n1\t1\t2\n2\t1\t2\n",
     ],
@@ -137,3 +183,29 @@ def test_a_second_table_is_never_put_under_the_names_of_the_first(tmp_path):
 def test_a_doubtful_start_asks_for_the_header_row(text, tmp_path):
     with pytest.raises(AmbiguousInput, match="HEADER_ROW"):
         extract(tmp_path, "a.csv", text, on_bad_record="reject", **NOW)
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ("Country,2020,2021\nFrance,15,25\nSpain,3,2000\n", ["Country", "2020", "2021"]),
+        ("Census\n\n,Code,2020,2010\nFrance,FR,1.5,25\nSpain,ES,3,4\n", ["column_1", "Code", "2020", "2010"]),
+        ("Country,1/22/20,1/23/20\nFrance,15,25\nSpain,3,4\n", ["Country", "1/22/20", "1/23/20"]),
+        ("Sample,400,410,420\nA,0.1,0.2,0.1\nB,0.3,0.4,0.2\n", ["Sample", "400", "410", "420"]),
+        ("ann,1990,1995\nbob,1985,1999\n", ["column_1", "column_2", "column_3"]),
+        ("ann,1,2,3\nbob,4,5,6\n", ["column_1", "column_2", "column_3", "column_4"]),
+    ],
+)
+def test_a_series_unlike_the_rows_below_it_is_their_header(text, names, tmp_path):
+    columns = extract(tmp_path, "a.csv", text, **NOW).columns
+    assert (list(columns)[1:], len(columns["timestamp"])) == (names, 2)
+
+
+def test_rows_may_leave_out_the_words_that_others_end_in(tmp_path):
+    text = f"time,a,alarm\n{ONE},1\n{ONE},2,high\n{TWO},3\n"
+    assert extract(tmp_path, "a.csv", text).columns["alarm"] == [None, "high", None]
+
+
+def test_a_table_without_a_time_keeps_rows_that_read_like_footers(tmp_path):
+    text = "item,count\npump,1\nEnd of season,\nTotal,3\n"
+    assert extract(tmp_path, "a.csv", text, **NOW).columns["item"] == ["pump", "End of season", "Total"]

@@ -180,8 +180,8 @@ def test_choosing_a_sheet(read):
 
 
 def test_a_bad_time_names_its_row(read):
-    with pytest.raises(MalformedInput, match="sheet 'Data' row 7: 'Total'"):
-        read([["Title"], *timed(v=[1, 2, 3]), [], ["Total", 6]])
+    with pytest.raises(MalformedInput, match="sheet 'Data' row 7: 'soon'"):
+        read([["Title"], *timed(v=[1, 2, 3]), [], ["soon", 6]])
 
 
 def test_a_named_table_is_read_without_its_neighbours_or_totals(tmp_path):

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,9 @@ import pyarrow as pa
 
 from extractors import limits
 from extractors.errors import LimitExceeded, MalformedInput
-from extractors.formats.grid import Heading, Row, find_heading
+from extractors.formats.grid import find_heading
+from extractors.formats.heading import Heading
+from extractors.formats.rows import Row
 from extractors.formats.workbook.cells import DURATION, ERROR, NUMBER, UNSAVED, Area, Cells, Piece, cell_name, parsed
 from extractors.formats.workbook.columns import column_of
 from extractors.table import arrays
@@ -20,7 +21,6 @@ from extractors.table.arrays import Ints, Mask
 from extractors.table.batch import Batch, Chunk, Column, Reject
 from extractors.table.names import unique_names
 from extractors.table.text import as_text
-from extractors.table.time_names import is_time_name
 
 _SAMPLED_ROWS = 500
 _SAMPLED_CELLS = 20_000
@@ -124,8 +124,6 @@ def _find_layout(sheet: Sheet, head: Cells, header_row: int | None) -> tuple[_La
         if column in index_of:
             grid[row][index_of[column]] = text
     past_the_end = max(grid) + 1
-    if header_row != 0:
-        _join_grouped_header(grid)
     found = find_heading(
         [Row(cells) for cells in grid.values()], sheet.name, 0 if header_row else None, header_row == 0
     )
@@ -135,34 +133,11 @@ def _find_layout(sheet: Sheet, head: Cells, header_row: int | None) -> tuple[_La
     in_heading = head.filter((head.rows >= top) & (head.rows < first_data) & (head.kinds == UNSAVED))
     if len(in_heading):
         raise MalformedInput(f"{sheet.name}: in the header, {_unsaved(in_heading, 0)}.")
-    labels = found.written[0] if found.written else [""] * len(columns)
+    labels = found.labels or [""] * len(columns)
     names = unique_names(label or f"column_{column}" for label, column in zip(labels, columns, strict=True))
     units = {name: found.units[old] for name, old in zip(names, found.names, strict=False) if old in found.units}
     layout = _Layout(sheet, replace(found, names=names, units=units), columns)
     return layout, first_data, len(_distinct(head.rows[head.rows < top]))
-
-
-def _join_grouped_header(grid: dict[int, list[str]]) -> None:
-    """`Pump A` merged over `P` and `T`, beside a `Time` merged down both rows, names `Pump A.P` and `Pump A.T`."""
-    for number, upper in grid.items():
-        if Row(upper).is_record:
-            return
-        lower = grid.get(number + 1)
-        if not lower or Row(upper).values or Row(lower).values:
-            continue
-        pairs = list(zip(upper, lower, strict=True))
-        groups: Iterator[str] = accumulate(upper, lambda before, label: label or before)
-        names = [
-            f"{group}.{low}" if group and low else up or low for group, (up, low) in zip(groups, pairs, strict=True)
-        ]
-        if (
-            any(is_time_name(up) and not low for up, low in pairs)
-            and any(left and low and not up for left, (up, low) in zip(lower, pairs[1:], strict=False))
-            and len(set(names)) == len(names)
-        ):
-            grid[number] = names
-            del grid[number + 1]
-            return
 
 
 def _batch(cells: Cells, layout: _Layout) -> Batch:
@@ -170,7 +145,7 @@ def _batch(cells: Cells, layout: _Layout) -> Batch:
     bad_rows, firsts = np.unique(cells.rows[unsaved], return_index=True)
     good = cells.filter(~np.isin(cells.rows, bad_rows)) if len(bad_rows) else cells
     batch, numbers, kept = _table(good, layout)
-    if kept is not None:  # without the repeated headers, columns are of one kind again
+    if kept is not None:  # without repeated headers and totals, columns are of one kind again
         counts = batch.counts
         batch, numbers, _ = _table(good.filter(np.isin(good.rows, numbers[kept])), layout)
         batch.counts = counts

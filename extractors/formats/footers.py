@@ -1,0 +1,69 @@
+"""Lines that sum up, rule off or sign off a table. They are known by their words, so damage is never taken for one."""
+
+import re
+from collections.abc import Sequence
+
+from extractors.formats.rows import EPOCH_DIGITS, NUMBER, TIME, Row
+
+COUNTED_AS = "total and footer lines skipped"
+
+_TOTALS = (
+    r"(?:grand |sub-? ?)?totals?|sums?|summe|gesamt(?:summe)?|totale|totaal|total général"
+    r"|end[ _]of[ _][a-z_ ]+|[0-9][0-9,.]* (?:rows?|records?|samples?)(?:\(s\))?(?: [a-z].*)?"
+)
+_STATISTICS = r"averages?|avg|mean|median|min(?:imum)?|max(?:imum)?|std|st(?:d|andard)?[ .]*dev(?:iation)?|mittelwert"
+_SIGN_OFFS = (
+    "end|ende|eof|count|rows|records|samples|number of|summary|statistics|sources?|quelle|notes?|copyright|©"
+    "|confidential|(?:[a-z]+ ){0,2}(?:generated|exported|printed|created|downloaded|completed?|completion|finished"
+    "|stopped|ended)"
+)
+_PLAIN = re.compile(rf"(?i)\W*(?:{_TOTALS})\W*")
+# Python and Arrow both read this one.
+LABEL = rf"(?i:[^\w©]*(?:{_TOTALS}|{_STATISTICS}|{_SIGN_OFFS})(?:\W.*)?)|[-=_*+|: ]*[-=_*]{{3}}[-=_*+|: ]*"
+_LABEL = re.compile(LABEL)
+_RULE = re.compile(r"[-=_+|: ]*[-=_]{3}[-=_+|: ]*")
+
+
+def is_rule(line: str) -> bool:
+    return _RULE.fullmatch(line) is not None
+
+
+def is_label(cell: str) -> bool:
+    return _LABEL.fullmatch(cell) is not None
+
+
+def is_footer(row: Row, anchor: int | None, is_timed: bool, fits: bool = True) -> bool:
+    """`anchor` is a column with a value in every record, which `is_timed` says is its time. A row that `fits` has
+    the table's width."""
+    line = " ".join(row.cells).strip()
+    if not fits and (is_rule(line) or (row.values < 2 and " " in line and _PLAIN.fullmatch(line))):
+        return True
+    if anchor is None or row.kind(anchor) >= NUMBER or not line:
+        return False
+    place, label = next((index, cell) for index, cell in enumerate(row.cells) if cell)
+    if place == anchor or (row.filled == 1 and (not fits or (is_timed and ":" in label)) and " " in label):
+        words = _LABEL if is_timed or not fits else _PLAIN
+    elif is_timed and place < anchor and TIME not in row.kinds:
+        words = _PLAIN  # in another column, `Max` is as likely the name in a record that has lost its time
+    else:
+        return False
+    return bool(words.fullmatch(label) or _PLAIN.fullmatch(line))  # aligned columns split `(2 rows)`
+
+
+def without_footer(rows: Sequence[Row]) -> Sequence[Row]:
+    """For telling a table's layout, on which the end of a short file would otherwise weigh."""
+    end = len(rows)
+    while end and (
+        not rows[end - 1].filled or (is_label(" ".join(rows[end - 1].cells)) and not _is_dated(rows, end - 1))
+    ):
+        end -= 1
+    return rows[:end] if end and rows[end - 1].values else rows
+
+
+def _is_dated(rows: Sequence[Row], index: int) -> bool:
+    """Whether a row has a time and the width of the one before it, as a record that starts with `max` would."""
+    row = rows[index]
+    has_time = TIME in row.kinds or any(
+        len(cell) >= EPOCH_DIGITS and cell[:EPOCH_DIGITS].isdigit() for cell in row.cells
+    )
+    return has_time and index > 0 and len(rows[index - 1].cells) == len(row.cells)

@@ -1,0 +1,82 @@
+"""Times that are spread over several columns."""
+
+from datetime import date, datetime
+
+import pytest
+
+from extractors.errors import MalformedInput
+from tests.support.files import SECOND, T0, extract
+from tests.support.workbooks import xlsx
+
+MS, MINUTE, HOUR = SECOND // 1000, 60 * SECOND, 3600 * SECOND
+ONE, TWO = "2024-05-14 08:00:00", "2024-05-14 08:00:01"
+
+
+@pytest.mark.parametrize("size", [16, 1 << 20])
+@pytest.mark.parametrize(
+    ("text", "settings", "offsets"),
+    [
+        ("Date,v,Hour\n2024-05-14,1,8\n2024-05-14,2,9\n", {}, [0, HOUR]),
+        ("Date,Hour Ending,v\n14.05.2024,8,1\n14.05.2024,24,2\n", {}, [0, 16 * HOUR]),
+        ("Date,Hour,v\n2024-05-14,10,1\n2024-05-14,11,2\n", {"timezone": "Europe/Berlin"}, [0, HOUR]),
+        ("Date,Hour,v\n135/2024,8,1\n135/2024,9,2\n", {"timestamp_format": "%j/%Y"}, [0, HOUR]),
+        (
+            "d,hr,v\n2024-05-14,8,1\n2024-05-14,9,2\n",
+            {"timestamp_column": "d,hr", "timestamp_format": "%F %H"},
+            [0, HOUR],
+        ),
+        ("order_date,order_hour,min,sec,v\n2024-05-14,8,0,1.5,1\n2024-05-14,8,1,0,2\n", {}, [1500 * MS, MINUTE]),
+        ("Date,Hour,v\n2024-05-14,800,1\n2024-05-14,1030,2\n", {}, [0, 150 * MINUTE]),
+        ("Date,Time,v\n20240514,080000,1\n20240514,100102,2\n", {}, [0, 121 * MINUTE + 2 * SECOND]),
+        ("Date,Time,Millitm,v\n5/14/2024,08:00:00,5,1\n5/14/2024,08:00:01,50,2\n", {}, [5 * MS, 1050 * MS]),
+        (f"Time,ms,v\n{ONE},12,1\n{TWO},14,2\n", {"timestamp_column": "Time,ms"}, [12 * MS, 1014 * MS]),
+        ("Time,Millisecond,v\n08:00:00,1,1\n08:00:00,2,2\n", {"time_origin": "2024-05-14"}, [MS, 2 * MS]),
+        ("stamp.sec,stamp.nanosec,v\n1715673600,5,1\n1715673601,,2\n", {}, [5, SECOND]),
+        ("ts_sec,ts_usec,v\n1715673600,0,1\n1715673601,7,2\n", {}, [0, SECOND + 7000]),
+        ("#YY MM DD hh mm v\n2024 05 14 08 00 1\n2024 05 14 08 10 2\n", {}, [0, 10 * MINUTE]),
+        ("day,month,year,time,v\n14,5,2024,08:00,1\n14,5,2024,08:30,2\n", {}, [0, 30 * MINUTE]),
+        ("Year,DOY,HrMn,v\n2024,135,800,1\n2024,135,801,2\n", {}, [0, MINUTE]),
+    ],
+)
+def test_the_parts_make_one_time(text, settings, offsets, size, tmp_path, chunk_bytes):
+    chunk_bytes(size)
+    columns = extract(tmp_path, "a.csv", text, **settings).columns
+    assert columns == {"timestamp": [T0 + offset for offset in offsets], "v": [1, 2]}
+
+
+@pytest.mark.parametrize("parts", [[0, 500], [0, 10, 20], [1, 2, 4, 4, 8, 16, 32, 64], [900, 300]])
+def test_ms_is_a_fraction_where_it_runs_within_each_second(parts, tmp_path):
+    text = "Time,ms\n" + "".join(f"{ONE},{part}\n" for part in parts)
+    assert extract(tmp_path, "a.csv", text).columns == {"timestamp": [T0 + part * MS for part in parts]}
+
+
+@pytest.mark.parametrize("day", [date(2024, 5, 14), datetime(2024, 5, 14)])
+def test_a_workbooks_date_takes_its_hour(day, tmp_path):
+    book = xlsx({"S": [["Date", "Hour", "v"], [day, 8, 1], [day, 9, 2]]})
+    assert extract(tmp_path, "a.xlsx", book).columns == {"timestamp": [T0, T0 + HOUR], "v": [1, 2]}
+
+
+@pytest.mark.parametrize(
+    ("text", "settings", "kept"),
+    [
+        (f"time,ms\n{ONE},12\n{TWO},14\n", {}, ["ms"]),
+        (f"time,ms\n{ONE},12\n{ONE},640\n{ONE},9\n", {}, ["ms"]),
+        (f"time,millis\n{ONE},5000\n{ONE},5500\n", {}, ["millis"]),
+        (f"time,millisecond\n{ONE}.250,250\n{ONE}.500,500\n", {}, ["millisecond"]),
+        (f"time,hour,minute\n{ONE},8,0\n{TWO},8,0\n", {}, ["hour", "minute"]),
+        ("time,hour\n2024-05-14 00:00:00,0\n", {}, ["hour"]),
+        ("date,hours,hr\n2024-05-14,7,61\n2024-05-14,8,72\n", {}, ["hours", "hr"]),
+        ("date,hour,min,max\n2024-05-14,8,3,9\n2024-05-14,9,4,9\n", {}, ["min", "max"]),
+        ("date,hour,mm\n2024-05-14,8,3\n2024-05-14,9,4\n", {}, ["mm"]),
+        ("date,hour\n2024-05-14,8\n2024-05-14,9\n", {"timestamp_column": "date"}, ["hour"]),
+    ],
+)
+def test_a_measurement_or_a_copy_stays_a_column(text, settings, kept, tmp_path):
+    assert list(extract(tmp_path, "a.csv", text, **settings).columns)[1:] == kept
+
+
+@pytest.mark.parametrize("hour", ["25", "", "-1"])
+def test_a_part_out_of_its_range_is_a_bad_record(hour, tmp_path):
+    text = "date,hour\n" + "2024-05-14,8\n" * 9 + f"2024-05-14,{hour}\n"
+    with pytest.raises(MalformedInput, match=r"line 11: .*'date', 'hour'"):
+        extract(tmp_path, "a.csv", text)
