@@ -39,7 +39,7 @@ def to_arrow(values: Values, valid: Mask | None = None, encoding: str = "utf-8")
     elif kind == "S":
         column = padded_text(_as_matrix(values), encoding)
     elif len(values) and isinstance(values[0], bytes):
-        column = decoded(_joined(values.tolist()), encoding)
+        column = decoded(joined(values.tolist()), encoding)
     else:
         column = arrays.strings(values.tolist())
     return column if valid is None else arrays.nullify(column, ~valid)
@@ -82,7 +82,7 @@ def _as_matrix(values: Values) -> Bytes:
     return np.ascontiguousarray(values).view(np.uint8).reshape(len(values), values.itemsize)
 
 
-def _joined(items: list[bytes]) -> pa.Array:
+def joined(items: list[bytes]) -> pa.Array:
     return _split(b"".join(items), np.fromiter(map(len, items), np.int32, len(items)))
 
 

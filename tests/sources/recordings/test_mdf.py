@@ -331,3 +331,36 @@ def test_a_formula_may_use_the_standard_s_function_names(tmp_path):
 def test_a_table_of_bits_keeps_the_number(tmp_path):
     table = {"mask_0": 1, "text_0": b"armed", "lower_0": 1, "upper_0": 1}
     assert converted(tmp_path, np.array([1, 5], "u1"), table) == {"x": ["armed", "armed"], "x_raw": [1, 5]}
+
+
+def test_bytes_of_varying_length_are_not_padded(tmp_path):
+    content = logger_file([(n, 1, bytes(range(1, n))) for n in range(1, 5)]).replace(b"CAN_DataFrame", b"Bus_DataFrame")
+    columns = extract("mdf", written(tmp_path / "a.mf4", content)).columns
+    assert columns["Bus_DataFrame.DataBytes"] == ["", "01", "0102", "010203"]
+
+
+@pytest.mark.parametrize("compression", [0, 1, 2])
+@pytest.mark.parametrize("encoding", ["utf-8", "latin-1", "utf-16-le"])
+def test_text_of_varying_length_is_read_in_pieces(tmp_path, chunk_bytes, encoding, compression):
+    chunk_bytes(300)
+    texts = [f"Öl {'x' * (n % 11)}" for n in range(200)]
+    stored = np.array([text.encode(encoding) for text in texts], "S40")
+    notes = signal("note", stored, encoding=encoding, invalidation_bits=np.arange(200) % 9 == 0)
+    path = write_mdf(tmp_path / "a.mf4", {"rig": [notes]}, compression=compression, block_bytes=500)
+    assert extract("mdf", path).columns["note"] == [text if n % 9 else None for n, text in enumerate(texts)]
+
+
+def test_a_damaged_length_of_a_text_is_malformed(tmp_path):
+    path = write_mdf(tmp_path / "a.mf4", {"rig": [signal("note", [b"fill", b"hold"], encoding="utf-8")]})
+    for text in (b"fill", b"hold"):
+        damaged = patched(written(tmp_path / "b.mf4", path.read_bytes()), path.read_bytes().index(text) - 1, b"\x7f")
+        with pytest.raises(MalformedInput, match="varying length"):
+            extract("mdf", damaged)
+
+
+def test_a_channel_outside_its_records_is_not_read_as_zeros(tmp_path, caplog):
+    path = write_mdf(tmp_path / "a.mf4", {"rig": [signal("x", [1.5]), signal("y", [2.5])]})
+    with MDF(path) as mdf:
+        address = mdf.groups[0].channels[2].address
+    assert extract("mdf", patched(path, address + 92, b"\xf0")).columns == {"timestamp": [T0], "x": [1.5]}
+    assert "'y', because it lies outside" in caplog.text

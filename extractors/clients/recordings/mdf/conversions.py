@@ -10,13 +10,15 @@ import numexpr
 import numpy as np
 import pyarrow as pa
 
+from extractors.clients.recordings.mdf.varying import Varying
 from extractors.clients.recordings.values import LABEL_SUFFIX, Values, binary, to_arrow
 from extractors.table import arrays
 from extractors.table.arrays import Ints, Mask
 
 RAW_SUFFIX = "_raw"
 
-Decode = Callable[[Values, Mask | None], pa.Array]
+Decode = Callable[[Any, Mask | None], pa.Array]
+"""From an array or a `Varying`."""
 
 _KINDS_4 = {
     0: "none",
@@ -57,14 +59,17 @@ class _Table:
         return np.where(inside & (entries >= 0), entries, len(self.lows))
 
 
-def decoders(conversion: Any, is_version_4: bool, encoding: str, is_number: bool) -> dict[str, Decode]:
-    """By what each column adds to the channel's name. CANape gives even text a numeric conversion."""
+def decoders(conversion: Any, is_version_4: bool, encoding: str | None, is_number: bool) -> dict[str, Decode]:
+    """By what each column adds to the channel's name. CANape gives even text a numeric conversion.
+
+    Only text has an encoding.
+    """
     kind = _kind(conversion, is_version_4)
     if kind == "none" or not (is_number or kind == "text"):
         return {"": partial(_plain, encoding)}
     if kind == "text":
         raw = {RAW_SUFFIX: partial(_plain, encoding)} if is_number else {}
-        return {"": lambda values, valid: to_arrow(conversion.convert(values), valid), **raw}
+        return {"": lambda values, valid: to_arrow(conversion.convert(_as_array(values)), valid), **raw}
     numbers = _numbers(conversion, is_version_4)
     table = _table(conversion, kind, is_version_4) if kind in ("values", "ranges") else None
     if table is None or not any(isinstance(outcome, str) for outcome in table.outcomes):
@@ -82,11 +87,18 @@ def _kind(conversion: Any, is_version_4: bool) -> str:
     return "none" if is_linear and (conversion.a, conversion.b) == (1, 0) else kind
 
 
-def _plain(encoding: str, values: Values, valid: Mask | None) -> pa.Array:
-    if values.ndim == 1:
-        return to_arrow(values, valid, encoding)
-    column = binary(values)
+def _plain(encoding: str | None, values: Values | Varying, valid: Mask | None) -> pa.Array:
+    if isinstance(values, Varying):
+        column = values.text(encoding) if encoding else values.binary()
+    elif values.ndim == 1:
+        return to_arrow(values, valid, encoding or "utf-8")
+    else:
+        column = binary(values)
     return column if valid is None else arrays.nullify(column, ~valid)
+
+
+def _as_array(values: Values | Varying) -> Values:
+    return np.array(values.binary().to_pylist(), "S") if isinstance(values, Varying) else values
 
 
 def _numbers(conversion: Any, is_version_4: bool) -> Callable[[Values], Values]:
