@@ -14,6 +14,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _MOST_WORKERS = 8  # each holds a chunk in memory, and the single writer is the limit beyond this
+_FREED_BLOCK_BYTES = 16 << 20
 
 
 @functools.cache
@@ -30,6 +31,7 @@ def worker_count() -> int:
 def ordered_map(function: Callable[[T], R], items: Iterable[T], workers: int | None = None) -> Generator[R]:
     """`map` on threads, a few items ahead. Results and errors, those of `items` too, come in order."""
     workers = workers or worker_count()
+    _keep_freed_memory()
     pending: deque[Future[R]] = deque()
     remaining = iter(items)
     pool = ThreadPoolExecutor(workers)
@@ -49,6 +51,12 @@ def ordered_map(function: Callable[[T], R], items: Iterable[T], workers: int | N
             yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+@functools.cache
+def _keep_freed_memory() -> None:
+    """glibc keeps up to twice the largest block that it has freed. With less, each chunk's arrays are paged in anew."""
+    bytes(_FREED_BLOCK_BYTES)
 
 
 def close_iterator(items: object) -> None:

@@ -21,7 +21,6 @@ class Block:
     name: str
     data: bytes
     first_line: int = 1
-    line_breaks: int = 0
 
     @property
     def bytes(self) -> Bytes:
@@ -35,7 +34,7 @@ class Block:
 
     @functools.cached_property
     def _breaks(self) -> Ints:
-        return np.flatnonzero(_is_line_break(self.data))
+        return np.flatnonzero(is_line_break(self.data))
 
 
 @dataclass
@@ -65,10 +64,10 @@ def last_line_end(data: bytes, end: int | None = None) -> int:
 
 
 def count_line_breaks(data: bytes) -> int:
-    return int(np.count_nonzero(_is_line_break(data)))
+    return int(np.count_nonzero(is_line_break(data)))
 
 
-def _is_line_break(data: bytes) -> Mask:
+def is_line_break(data: bytes) -> Mask:
     values = np.frombuffer(data, np.uint8)
     breaks: Mask = values == LF
     if CR in data:
@@ -84,12 +83,11 @@ def line_blocks(
     """`find_end` gives the end of the last whole record in some bytes, or 0 if it needs more of them."""
     size = wanted = size or streams.CHUNK_BYTES
     rest = b""
-    while data := rest + stream.read(wanted):
-        end = len(data) if len(data) < len(rest) + wanted else find_end(data)
+    while data := rest + stream.read_about(wanted):
+        end = find_end(data) if len(data) > len(rest) and not stream.is_spent else len(data)
         if end:
             block = Block(stream.name, data[:end], first_line)
-            block.line_breaks = count_line_breaks(block.data)
-            first_line += block.line_breaks
+            first_line += count_line_breaks(block.data)
             yield block
         elif len(data) > limits.RECORD_BYTES:
             raise record_too_large(f"{stream.name} line {first_line}")

@@ -1,5 +1,6 @@
 """Parquet, a few megabytes of rows at a time."""
 
+import io
 from collections.abc import Iterable, Iterator
 from typing import IO
 
@@ -26,23 +27,26 @@ def read(stream: Stream) -> Iterator[Chunk]:
             check_column_count(parquet.metadata.num_columns)
             if _has_far_times(parquet, file, stream.name):
                 parquet = _opened(file, "us")
-            probe = next(parquet.iter_batches(_PROBE_ROWS, use_threads=False), None)
-            if probe is not None:
-                rows = 2 * streams.CHUNK_BYTES * probe.num_rows // max(probe.nbytes, 1)
-                texts = [index for index, field in enumerate(probe.schema) if "string" in str(field.type)]
-                is_all = probe.num_rows == parquet.metadata.num_rows
-                for batch in (
-                    [probe] if is_all else parquet.iter_batches(min(max(rows, 1), _MOST_ROWS), use_threads=False)
-                ):
-                    batch.select(texts).validate(full=True)  # the reader does not check that text is UTF-8
-                    yield batch
+            texts = [index for index, field in enumerate(parquet.schema_arrow) if "string" in str(field.type)]
+            for batch in _batches(parquet):
+                batch.select(texts).validate(full=True)  # the reader does not check that text is UTF-8
+                yield batch
         except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
             raise MalformedInput(f"{stream.name} is a damaged or cut Parquet file: {error}") from error
 
 
+def _batches(parquet: pq.ParquetFile) -> Iterable[pa.RecordBatch]:
+    probe = next(parquet.iter_batches(_PROBE_ROWS, use_threads=False), None)
+    if probe is None or probe.num_rows == parquet.metadata.num_rows:
+        return [] if probe is None else [probe]
+    rows = 2 * streams.CHUNK_BYTES * probe.num_rows // max(probe.nbytes, 1)
+    batches: Iterable[pa.RecordBatch] = parquet.iter_batches(min(max(rows, 1), _MOST_ROWS), use_threads=False)
+    return batches
+
+
 def _opened(file: IO[bytes], int96_unit: str) -> pq.ParquetFile:
     return pq.ParquetFile(
-        file,
+        pa.BufferReader(file.getvalue()) if isinstance(file, io.BytesIO) else file,
         buffer_size=_READ_BUFFER_BYTES,  # without it, each column of a row group is loaded whole
         pre_buffer=False,
         page_checksum_verification=True,

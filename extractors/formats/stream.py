@@ -4,6 +4,7 @@ import io
 import shutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import IO
 
@@ -15,10 +16,12 @@ from extractors.scratch import scratch_file, writing
 CHUNK_BYTES = 2 * MIB
 """How much a worker parses at a time."""
 
+_LINE_SEARCH_BYTES = 1 << 16
+
 
 class Stream:
     def __init__(self, name: str, read: Callable[[int], bytes], file: IO[bytes] | None = None) -> None:
-        """`read` gives up to that many bytes, and none only at the end. `file` holds the same bytes, if one does."""
+        """`read` gives up to that many bytes, and none only at the end. `file` is what it reads from, if any."""
         self.name, self._read, self._file = name, read, file
         self._ahead = b""
         self._ended = False
@@ -26,7 +29,8 @@ class Stream:
 
     @classmethod
     def of_bytes(cls, name: str, data: bytes) -> "Stream":
-        return cls(name, io.BytesIO(data).read, io.BytesIO(data))
+        file = io.BytesIO(data)
+        return cls(name, file.read, file)
 
     @classmethod
     def of_blocks(cls, name: str, blocks: Iterable[bytes]) -> "Stream":
@@ -34,7 +38,7 @@ class Stream:
         remaining = filter(None, blocks)
         return cls(name, lambda _: next(remaining, b""))
 
-    @property
+    @cached_property
     def suffix(self) -> str:
         """In lower case, with no dot, and under any suffixes of compression."""
         words = self.name.rpartition("/")[2].lower().lstrip(".").split(".")[1:]
@@ -57,6 +61,21 @@ class Stream:
         self._ahead = self._ahead[len(data) :]
         self.position += len(data)
         return data
+
+    def read_about(self, size: int) -> bytes:
+        """As `read`, but stops a little short at the end of a line where that spares copying the bytes."""
+        if self._file is not None and len(self._ahead) < size - _LINE_SEARCH_BYTES:
+            resume = self._file.tell()
+            self._file.seek(resume + size - _LINE_SEARCH_BYTES - len(self._ahead))
+            if line_end := self._file.read(_LINE_SEARCH_BYTES).rfind(b"\n") + 1:
+                size -= _LINE_SEARCH_BYTES - line_end
+            self._file.seek(resume)
+        return self.read(size)
+
+    @property
+    def is_spent(self) -> bool:
+        """Whether a read has met the end, and nothing is left."""
+        return self._ended and not self._ahead
 
     def unread(self, data: bytes) -> None:
         self._ahead = data + self._ahead

@@ -1,6 +1,5 @@
 """Between Arrow and NumPy without copying. pyarrow's own converters import pandas, which is slow to load."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,6 +11,9 @@ from numpy.typing import NDArray
 Ints = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 Bytes = NDArray[np.uint8]
+
+NARROW_TABLE = 48
+"""With more columns than this, each is so short in a batch that they are best handled many at a time."""
 
 
 def from_numpy(values: NDArray[Any], valid: Mask | None = None) -> pa.Array:
@@ -81,12 +83,19 @@ def slices(data: bytes | Bytes, starts: NDArray[Any], ends: NDArray[Any]) -> pa.
         return strings([])
     offsets = np.empty(2 * len(starts), np.int32)
     offsets[0::2], offsets[1::2] = starts, ends
-    return pc.take(from_offsets(offsets, data), _even_numbers(len(starts)), boundscheck=False)
+    return take(from_offsets(offsets, data), np.arange(0, len(offsets), 2, dtype=np.int32))
 
 
-@functools.lru_cache(maxsize=8)
-def _even_numbers(count: int) -> pa.Array:
-    return from_numpy(np.arange(0, 2 * count, 2, dtype=np.int32))
+def take(array: pa.Array, places: NDArray[Any]) -> pa.Array:
+    """`places` must be in range."""
+    return pc.take(array, from_numpy(places), boundscheck=False)
+
+
+def empty_as_null(text: pa.Array) -> pa.Array:
+    """For text that has no nulls."""
+    offsets, data = text_bytes(text)
+    filled = offsets[:-1] < offsets[1:]
+    return text if filled.all() else from_offsets(offsets, data, filled)
 
 
 def keep(array: pa.Array, mask: Mask) -> pa.Array:
@@ -97,14 +106,15 @@ def nullify(array: pa.Array, mask: Mask) -> pa.Array:
     return array.take(from_numpy(np.arange(len(array)), ~mask)) if mask.any() else array
 
 
-def scatter(dense: pa.Array, present: Mask) -> pa.Array:
-    """Strings or numbers, spread in order over the rows that are present."""
+def scatter(dense: pa.Array, present: Mask, rows: Ints | None = None) -> pa.Array:
+    """Strings or numbers, spread in order over the rows that are present. `rows` are those, if known."""
     if dense.null_count or len(dense) == len(present):
         return dense.take(from_numpy(np.cumsum(present) - 1, present)) if len(dense) < len(present) else dense
-    rows = np.flatnonzero(present)
+    rows = np.flatnonzero(present) if rows is None else rows
     if dense.type == pa.string():
-        offsets, data = text_bytes(dense)
-        return from_offsets(np.repeat(offsets, np.diff(rows, prepend=-1, append=len(present))), data, present)
+        (offsets, data), spread = text_bytes(dense), np.zeros(len(present) + 1, np.int32)
+        spread[1:][rows] = np.diff(offsets)
+        return from_offsets(np.cumsum(spread, out=spread), data, present)
     values = np.zeros(len(present), dense.type.to_pandas_dtype())
     values[rows] = to_numpy(dense, values.dtype)
     return from_numpy(values, present)

@@ -17,7 +17,6 @@ from extractors.table.text import as_text, is_list
 MIXED = pa.string()
 """The `native` type of a column that has none to keep."""
 
-_NARROW_TABLE = 48
 _GROUP_VALUES = 1 << 16
 
 
@@ -56,7 +55,7 @@ class Reading:
 
 
 def read_columns(columns: Mapping[str, Column], known: Mapping[str, Seen], keep_types: bool) -> dict[str, Reading]:
-    grouped = _read_alike(columns, known) if len(columns) > _NARROW_TABLE and not keep_types else {}
+    grouped = _read_alike(columns, known) if len(columns) > arrays.NARROW_TABLE and not keep_types else {}
     return {
         name: grouped.get(name) or read_column(column, known.get(name, Seen()), keep_types)
         for name, column in columns.items()
@@ -161,10 +160,12 @@ def _common_type(first: pa.DataType | None, second: pa.DataType | None) -> pa.Da
 def _read_alike(columns: Mapping[str, Column], known: Mapping[str, Seen]) -> dict[str, Reading]:
     """Reads the short columns of a wide table end to end, where that tells nothing new about any of them."""
     groups: dict[tuple[Seen, Syntax], list[tuple[str, pa.Array]]] = {}
+    last_kind, members = None, []
     for name, column in columns.items():
-        seen = known.get(name)
-        if seen and isinstance(column, Written) and column.quoted is False:
-            groups.setdefault((seen, column.syntax), []).append((name, column.text))
+        if (seen := known.get(name)) and isinstance(column, Written) and column.quoted is False and not column.numbers:
+            if (kind := (seen, column.syntax)) != last_kind:  # comparing is much quicker than hashing
+                last_kind, members = kind, groups.setdefault(kind, [])
+            members.append((name, column.text))
     readings: dict[str, Reading] = {}
     for (seen, syntax), members in groups.items():
         rows = len(members[0][1])

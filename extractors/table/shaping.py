@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache, partial
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +16,7 @@ from extractors.table.batch import Batch, Chunk, Column, Reject
 from extractors.table.cursor import Cursor
 from extractors.table.evidence import Seen, read_columns
 from extractors.table.flatten import to_batch
-from extractors.table.names import Selection, check_column_count, look_up
+from extractors.table.names import Selection, check_column_count, look_up, unique_names
 from extractors.table.options import TableOptions
 from extractors.table.text import as_text
 from extractors.table.timestamps import Clock, Stamps
@@ -61,12 +62,13 @@ class Shaper:
     ) -> None:
         self._pinned = {**dict.fromkeys(tags, "text"), **options.column_types}
         self._pins: dict[str, pa.DataType | None] = {}
-        self._rules, self._clock, self._cursor, self._tags = rules, clock, cursor, tags
+        self._rules, self._clock, self._cursor = rules, clock, cursor
         self.selection = Selection(options.select_columns)
+        self._is_output = cache(partial(_is_output, clock.reading.columns, self.selection, tags))
 
     def learn(self, known: Knowledge, evidence: Mapping[str, Seen]) -> Knowledge:
         """`known` itself where the evidence is nothing new."""
-        if evidence is known.evidence:
+        if evidence is known.evidence or evidence.items() <= known.evidence.items():
             return known
         old = known.evidence
         merged = {**old, **{name: old[name].merge(seen) if name in old else seen for name, seen in evidence.items()}}
@@ -126,9 +128,6 @@ class Shaper:
         found = rows.source_rows, rejects, list(everything), rows.batch.units, rows.batch.counts, rows.batch.layout
         return Shaped(chunk, typed, split_off, knowledge, rows.stamps, values, keys, *found)
 
-    def _is_output(self, name: str) -> bool:
-        return name not in self._clock.reading.columns and (self.selection.keeps(name) or name in self._tags)
-
     def _pin(self, name: str) -> pa.DataType | None:
         if name not in self._pins:
             pin = look_up(self._pinned, name) or look_up(self._pinned, self.selection.renamed.get(name, name))
@@ -136,11 +135,15 @@ class Shaper:
         return self._pins[name]
 
 
+def _is_output(time_columns: Sequence[str], selection: Selection, tags: Sequence[str], name: str) -> bool:
+    return name not in time_columns and (selection.keeps(name) or name in tags)
+
+
 def _with_extras(batch: Batch) -> dict[str, Column]:
     columns = dict(batch.columns)
     for name, column in batch.extras.items():
         if name in columns:  # a tag must mean the same in every batch, so the record's own field gives way
-            displaced = next(f"{name}_{n}" for n in range(2, len(columns) + 3) if f"{name}_{n}" not in columns)
+            [displaced] = unique_names([name], taken=columns)
             columns[displaced] = columns.pop(name)
         columns[name] = column
     return columns

@@ -2,20 +2,17 @@
 
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from extractors.limits import MIB
 from extractors.scratch import writing
+from extractors.table.parquet_file import ParquetFile
 
 _GROUP_BYTES = 12 * MIB
-_GROUP_BYTES_PER_COLUMN = 24 * 1024  # each column of each row group costs memory in the footer, and time
+_GROUP_BYTES_PER_COLUMN = 24 * 1024  # each column of each row group costs time, and space in the footer
 _MOST_GROUP_BYTES = 18 * MIB
-_COMPRESSION_SAMPLE = 1 << 15
-_DICTIONARY_SAMPLE = 4096
-_WORTHWHILE_RATIO = 0.75
 
 
 class _Encoder(Protocol):
@@ -35,7 +32,7 @@ class Sink:
         self._writing: Future[None] | None = None
         with writing(self._folder):
             self._encoder: _Encoder = (
-                _Parquet(path, schema) if file_format == "parquet" else _Lines(path, schema, file_format == "jsonl")
+                ParquetFile(path, schema) if file_format == "parquet" else _Lines(path, schema, file_format == "jsonl")
             )
 
     def write(self, batch: pa.RecordBatch) -> None:
@@ -65,47 +62,6 @@ class Sink:
         if self._writing:
             with writing(self._folder):
                 self._writing.result()
-
-
-class _Parquet:
-    def __init__(self, path: Path, schema: pa.Schema) -> None:
-        self._file, self._schema = pa.OSFile(str(path), "wb"), schema
-        self._writer: pq.ParquetWriter | None = None
-
-    def write(self, rows: pa.Table) -> None:
-        self._writer = self._writer or self._open(rows)
-        self._writer.write_table(rows)
-
-    def close(self) -> None:
-        with self._file:
-            (self._writer or self._open(None)).close()
-
-    def _open(self, sample: pa.Table | None) -> pq.ParquetWriter:
-        # Dictionaries and statistics for every column, and Snappy on noisy floats, would triple the writer's time.
-        compression: Any = "snappy"
-        if sample is not None and not any(pa.types.is_nested(field.type) for field in self._schema):
-            columns = zip(sample.column_names, sample.columns, strict=True)
-            compression = {name: "snappy" if _compresses(column.chunk(0)) else "none" for name, column in columns}
-        texts = [field.name for field in self._schema if field.type == pa.string()]
-        return pq.ParquetWriter(
-            self._file,
-            self._schema,
-            compression=compression,
-            use_dictionary=[name for name in texts if sample is None or _repeats(sample[name])],
-            write_statistics=[self._schema.names[0]],
-        )
-
-
-def _repeats(text: pa.ChunkedArray) -> bool:
-    first = text[:_DICTIONARY_SAMPLE]
-    return 2 * len(first.unique()) <= _DICTIONARY_SAMPLE
-
-
-def _compresses(values: pa.Array) -> bool:
-    if values.type != pa.float64() or len(values) < 100:
-        return True
-    sample = values.buffers()[1].slice(values.offset * 8, min(len(values) * 8, _COMPRESSION_SAMPLE))
-    return bool(pa.compress(sample, "snappy").size < sample.size * _WORTHWHILE_RATIO)
 
 
 class _Lines:

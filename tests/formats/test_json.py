@@ -202,5 +202,5 @@ def test_the_fast_path_agrees_with_the_exact_path(monkeypatch, rows, in_list, qu
 
 def test_uniform_records_take_the_fast_path():
     data = b"\n".join(b'{"t": "a,b", "o": {"v": %d.5, "l": [1, 2]}}' % n for n in range(200))
-    columns, rows = uniform.uniform_columns(data, "a", in_list=False)
+    columns, rows = uniform.uniform_columns(data, in_list=False)
     assert (rows, [column.text[-1].as_py() for column in columns.values()]) == (200, ["a,b", "199.5", "[1,2]"])

@@ -9,7 +9,7 @@ from extractors.formats import stream as streams
 from extractors.formats.blocks import line_blocks
 from extractors.formats.json.document import CutShort, Walker, gathered, split_path
 from extractors.formats.json.records import parse
-from extractors.formats.json.structure import OPEN_LIST, OPEN_OBJECT, brackets
+from extractors.formats.json.structure import BACKSLASH, OPEN_LIST, OPEN_OBJECT, brackets
 from extractors.formats.stream import Stream
 from extractors.table.batch import Batch, Chunk
 
@@ -58,10 +58,12 @@ def _is_whole(line: bytes) -> bool:
 
 
 def _chunk_size(sample: bytes) -> int:
-    """Smaller where short records have many different keys, because every key is a column of every row."""
-    cells_per_byte = (
-        len(set(_KEY.findall(sample))) * sample.count(b"{") / max(len(sample), 1)
-        if len(sample) > _SAMPLE_BYTES // 2
-        else 0
-    )
+    """Larger for records that look alike, since the fast path needs little memory. Smaller where short records have
+    many different keys, because every key is a column of every row."""
+    keys = Counter(_KEY.findall(sample)) if len(sample) > _SAMPLE_BYTES // 2 else None
+    if not keys:
+        return streams.CHUNK_BYTES
+    if max(keys.values()) <= min(keys.values()) + 1 and BACKSLASH not in sample:
+        return 2 * streams.CHUNK_BYTES
+    cells_per_byte = len(keys) * sample.count(b"{") / len(sample)
     return min(streams.CHUNK_BYTES, max(int(_CELLS_PER_CHUNK / max(cells_per_byte, 1)), _SAMPLE_BYTES))

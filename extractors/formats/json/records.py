@@ -27,7 +27,7 @@ def parse(block: Block, in_list: bool, first_byte: int = OPEN_OBJECT, always_exa
             is_tight = not in_list and block.data[:1] == b"{" and block.data[-2:] == b"}\n"  # spares a copy
             data = block.data if is_tight else block.data.strip(_WHITESPACE)
             locate = Locator(block, partial(_record_spans, block, in_list))
-            if uniform := uniform_columns(data, block.name, in_list):
+            if uniform := uniform_columns(data, in_list):
                 return Batch(*uniform, locate=locate)
             if are_objects(data, in_list):
                 columns, starts, _ = object_columns(data, block.name)

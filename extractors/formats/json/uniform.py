@@ -8,8 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from extractors import limits
 from extractors.formats.blocks import SPACE
-from extractors.formats.json.fields import compact_lists, object_columns
+from extractors.formats.json.fields import object_columns
+from extractors.formats.json.members import compact_lists
 from extractors.formats.json.structure import BACKSLASH, brackets, syntax_error
 from extractors.formats.template import find_values
 from extractors.table import arrays, numbers
@@ -27,7 +29,7 @@ _SHORT_RECORD_BYTES = 480
 _LEAST_BYTES = 1 << 12
 
 
-def uniform_columns(data: bytes, name: str, in_list: bool) -> tuple[dict[str, Column], int] | None:
+def uniform_columns(data: bytes, in_list: bool) -> tuple[dict[str, Column], int] | None:
     """The columns and the number of rows; None where the exact path must read the block."""
     if len(data) < _LEAST_BYTES or BACKSLASH in data or data[:1] != b"{":
         return None
@@ -45,11 +47,13 @@ def uniform_columns(data: bytes, name: str, in_list: bool) -> tuple[dict[str, Co
     ]
     edges = [0, *(edge for span, _ in holes for edge in span), len(first)]
     literals = tuple(first[start:end] for start, end in zip(edges[0::2], edges[1::2], strict=True))
-    spans = find_values(data, literals, separator[0], b'"') if holes else None
+    records = data.count(literals[-1] + separator[0] + literals[0], 0, _LEAST_BYTES)
+    is_likely = holes and all(data.count(literal, 0, _LEAST_BYTES) >= records for literal in literals)
+    spans = find_values(data, literals, separator[0], b'"') if is_likely else None
     if spans is None:
         return None
     columns: dict[str, Column] = {}
-    for column_name, hole in _holes_by_name(literals, name).items():
+    for column_name, hole in _holes_by_name(literals).items():
         column = _column(arrays.slices(data, *spans[hole]), quoted=holes[hole][1])
         if column is None:
             return None
@@ -58,18 +62,19 @@ def uniform_columns(data: bytes, name: str, in_list: bool) -> tuple[dict[str, Co
 
 
 def _first_record(head: bytes) -> bytes:
+    """Nothing where it is longer, or too deep, which the exact path reports."""
     positions, depths = brackets(head)
     closed = positions[depths == 0]
-    return head[: closed[0] + 1] if len(closed) else b""
+    return head[: closed[0] + 1] if len(closed) and depths.max() <= limits.NESTING_DEPTH else b""
 
 
 @functools.lru_cache(maxsize=16)
-def _holes_by_name(literals: tuple[bytes, ...], name: str) -> dict[str, int]:
+def _holes_by_name(literals: tuple[bytes, ...]) -> dict[str, int]:
     """The exact path names the columns, from a record in which each value is its own number."""
     numbered = b"".join(b"%b%d" % (literal, hole) for hole, literal in enumerate(literals[:-1])) + literals[-1]
     return {
         column_name: int(as_text(column)[0].as_py())
-        for column_name, column in object_columns(numbered, name)[0].items()
+        for column_name, column in object_columns(numbered, "a record")[0].items()
     }
 
 

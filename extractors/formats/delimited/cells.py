@@ -1,0 +1,126 @@
+"""Where each cell of a block is, without its padding and quotes."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from extractors.formats import spans
+from extractors.formats.blocks import CR, LF, QUOTE, SPACE, is_line_break
+from extractors.formats.delimited.dialect import Dialect
+from extractors.formats.delimited.quotes import Quotes, pair_quotes
+from extractors.table import arrays
+from extractors.table.arrays import Bytes, Ints, Mask
+
+_TAB, _COLON, _ZERO = b"\t:0"
+
+
+@dataclass
+class Cells:
+    values: Bytes
+    edges: NDArray[np.int32]
+    """Each cell's start and end in `values`, and then those of an empty cell that short records are filled with."""
+    first_cells: Ints
+    fields: Ints
+    starts: Ints
+    ends: Ints
+    """Of each record: its first cell, how many it has, and its span in the block without the line break."""
+    broken_quotes: Ints = field(default_factory=lambda: np.empty(0, np.int64))
+
+    @property
+    def cell_starts(self) -> NDArray[np.int32]:
+        return self.edges[0:-2:2]
+
+    @property
+    def cell_ends(self) -> NDArray[np.int32]:
+        return self.edges[1:-2:2]
+
+    def columns(self, records: Mask | slice, width: int, any_empty: bool) -> list[pa.Array]:
+        across = np.arange(0, 2 * width, 2, dtype=np.int32)[:, None]
+        places, fields = 2 * self.first_cells[records].astype(np.int32) + across, self.fields[records]
+        if any_short := bool((fields < width).any()):
+            places[across >= 2 * fields] = len(self.edges) - 2
+        return list(spans.columns_at(arrays.from_offsets(self.edges, self.values), places, any_empty or any_short))
+
+
+def find_cells(data: bytes, dialect: Dialect) -> Cells:
+    values, breaks = np.frombuffer(data, np.uint8), is_line_break(data)
+    separators = _gaps(values, dialect) if dialect.delimiter == " " else values == ord(dialect.delimiter)
+    separators |= breaks
+    padding = _padding(data, separators, dialect)
+    if QUOTE not in data:
+        return _between(np.flatnonzero(separators), data, breaks, padding)
+    separators |= values == QUOTE
+    marks = np.flatnonzero(separators)
+    is_quote = values.take(marks) == QUOTE
+    quote_marks = np.flatnonzero(is_quote)
+    quotes = pair_quotes(data, marks.take(quote_marks), ord(dialect.delimiter)).among(quote_marks)
+    parts = ~(is_quote | quotes.inside(len(marks)) if (quotes.closes - quotes.opens > 1).any() else is_quote)
+    cells = _between(marks.take(np.flatnonzero(parts)), data, breaks, padding)
+    _drop_quotes(cells, quotes.among(marks), quotes.among(np.cumsum(parts, dtype=np.int32)))
+    return cells
+
+
+def _between(marks: Ints, data: bytes, breaks: Mask, padding: bytes) -> Cells:
+    """`marks` are the delimiters and line breaks."""
+    values, last_cells = np.frombuffer(data, np.uint8), np.flatnonzero(breaks.take(marks))
+    if data and not breaks[-1]:
+        last_cells, marks = np.append(last_cells, len(marks)), np.append(marks, len(data))
+    edges = np.empty(2 * len(marks) + 2, np.int32)
+    edges[0], edges[1:-1:2] = 0, marks
+    np.add(edges[1:-1:2], 1, out=edges[2::2])
+    edges[-2:] = len(data)
+    first_cells, ends = np.append(0, last_cells + 1)[:-1], marks.take(last_cells)
+    starts = np.append(0, ends + 1)[:-1]
+    if CR in data:
+        ends -= (values.take(ends - 1, mode="clip") == CR) & (ends > starts)
+        edges[2 * last_cells + 1] = ends
+    cells = Cells(values, edges, first_cells, last_cells + 1 - first_cells, starts, ends)
+    spans.trim(values, cells.cell_starts, cells.cell_ends, padding)
+    return cells
+
+
+def _padding(data: bytes, separators: Mask, dialect: Dialect) -> bytes:
+    """The bytes to trim from cells; none where no cell can start or end with one."""
+    padding = bytes(byte for byte in (b" " if dialect.delimiter == "\t" else b" \t") if byte in data)
+    if not padding or dialect.delimiter == " ":
+        return padding
+    values = np.frombuffer(data, np.uint8)
+    spaces, ends = spans.is_any(values, padding), separators | (values == CR) if CR in data else separators
+    touches = spaces[0] or spaces[-1] or (spaces[1:] & separators[:-1]).any() or (spaces[:-1] & ends[1:]).any()
+    return padding if touches else b""
+
+
+def _drop_quotes(cells: Cells, positions: Quotes, owners: Quotes) -> None:
+    """`owners` gives the cell of each quote."""
+    cells.broken_quotes, doubled, doubled_owners = positions.broken, positions.doubled, owners.doubled
+    starts, ends, quoted = cells.cell_starts, cells.cell_ends, owners.opens.astype(np.int64)
+    is_whole = (starts[quoted] == positions.opens) & (ends[quoted] == positions.closes + 1)
+    if not is_whole.all():  # aligned cells may hold spaces, and so a quoted word
+        quoted = quoted[is_whole]
+        is_escape = np.isin(doubled_owners, quoted)
+        doubled, doubled_owners = doubled[is_escape], doubled_owners[is_escape]
+    starts[quoted] += 1
+    ends[quoted] -= 1
+    if len(doubled):
+        pieces = arrays.slices(cells.values, np.append(0, doubled + 1), np.append(doubled, len(cells.values)))
+        cells.values = arrays.text_bytes(pieces)[1]
+        cells.edges -= np.cumsum(np.bincount(2 * doubled_owners + 1, minlength=len(cells.edges)), dtype=np.int32)
+
+
+def _gaps(values: Bytes, dialect: Dialect) -> Mask:
+    """The first byte of each run of spaces that parts two aligned cells."""
+    runs = np.flatnonzero(np.diff((values == SPACE) | (values == _TAB), prepend=False, append=False))
+    starts, ends = runs[0::2], runs[1::2]
+    is_edge = np.concatenate([[True], (values == LF) | (values == CR), [True]])
+    parts = ~is_edge[starts] & ~is_edge[ends + 1] & ((ends - starts >= dialect.least_gap) | (values[starts] == _TAB))
+    if dialect.whole_times:
+        before, *after = (values.take(starts + step, mode="clip") for step in (-1, 1, 2, 3))
+        hour_follows = (after[0] - _ZERO <= 9) & (
+            (after[1] == _COLON) | ((after[1] - _ZERO <= 9) & (after[2] == _COLON))
+        )
+        parts &= ~((values[starts] == SPACE) & (before - _ZERO <= 9) & hour_follows)
+    gaps = np.zeros(len(values), np.bool_)
+    gaps[starts[parts]] = True
+    return gaps

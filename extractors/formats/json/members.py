@@ -1,0 +1,112 @@
+"""The values of JSON objects, each known by its span, sorted into columns."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from extractors.formats.blocks import QUOTE, SPACE
+from extractors.formats.json.structure import BACKSLASH, OPEN_LIST
+from extractors.table import arrays, numbers
+from extractors.table.arrays import Ints, Mask
+from extractors.table.batch import Column, Syntax, Written
+from extractors.table.names import check_column_count, unique_names
+
+_STRING_OR_SPACE = r'("(?:[^"\\]|\\.)*")|\s+'
+_NULL, _MINUS, _NINE = b"n-9"
+
+
+class Members:
+    def __init__(self, data: bytes, starts: Ints, ends: Ints, rows: NDArray[Any], count: int) -> None:
+        """`rows` gives each value's record, of which there are `count`."""
+        self._rows, self._count, self._has_escapes = rows, count, BACKSLASH in data
+        self._kinds = np.frombuffer(data, np.uint8).take(starts)
+        quoted, edges = self._kinds == QUOTE, np.zeros(2 * len(starts) + 1, np.int32)
+        edges[0:-1:2], edges[1::2], edges[-1] = starts + quoted, ends - quoted, len(data)
+        self._text = arrays.from_offsets(edges, data)
+
+    def columns(self, names: Sequence[str], paths: Ints) -> dict[str, Column]:
+        """`paths` gives each value's place in `names`."""
+        members = dict(self._by_name(names, paths))
+        alike: dict[int, list[str]] = {}
+        for name, group in members.items():
+            if len(group) and 2 * len(group) < self._count and _MINUS <= self._kinds[group[0]] <= _NINE:
+                has_point = "." in self._text[2 * group[0]].as_py()
+                alike.setdefault(numbers.FRACTION if has_point else numbers.WHOLE, []).append(name)
+        found: dict[str, Written] = {}
+        for seen, sparse in alike.items():
+            # Where all the values together show only what each column's first does, that is each column's evidence.
+            together = self._written([members[name] for name in sparse])
+            if together[0].numbers and together[0].numbers.seen == seen:
+                found.update(zip(sparse, together, strict=True))
+        return {name: found.get(name) or self._written([group])[0] for name, group in members.items()}
+
+    def _by_name(self, names: Sequence[str], paths: Ints) -> Iterator[tuple[str, Ints]]:
+        """Each column's values other than null, in the order in which the columns first appear."""
+        order = np.argsort(paths.astype(np.min_scalar_type(len(names))), kind="stable")
+        groups = [group for group in np.split(order, np.cumsum(np.bincount(paths))[:-1]) if len(group)]
+        has_repeats = not np.diff((paths * self._count + self._rows).take(order)).all()
+        has_nulls, taken = (self._kinds == _NULL).any(), set(names)
+        for group in sorted(groups, key=lambda members: int(members[0])):
+            name = base = names[paths[group[0]]]
+            while len(group):
+                repeats = np.diff(self._rows[group], prepend=-1) == 0 if has_repeats else None
+                members, group = (group, group[:0]) if repeats is None else (group[~repeats], group[repeats])
+                yield name, members[self._kinds[members] != _NULL] if has_nulls else members
+                if len(group):  # a key that one record has twice
+                    taken.add(name := unique_names([base], taken)[0])
+                    check_column_count(len(taken))
+
+    def _written(self, groups: Sequence[Ints]) -> list[Written]:
+        """Columns that are read end to end, as one."""
+        members, count = np.concatenate(groups), self._count
+        kinds, text = self._kinds.take(members), arrays.take(self._text, 2 * members)
+        is_string, is_list = kinds == QUOTE, kinds == OPEN_LIST
+        text = _unescaped(text, is_string) if self._has_escapes and is_string.any() else text
+        text = compact_lists(text, is_list) if is_list.any() else text
+        places = self._rows.take(members) + np.repeat(count * np.arange(len(groups)), list(map(len, groups)))
+        present, strings, found = np.zeros(count * len(groups), np.bool_), None, None
+        present[places] = True
+        if is_string.any():
+            strings = np.zeros(len(present), np.bool_)
+            strings[places] = is_string
+        elif len(members) and kinds.max() <= _NINE:  # quicker now than with the gaps
+            found = numbers.plain_numbers(text)
+        text, values = arrays.scatter(text, present, places), found and found.values
+        values = values and arrays.scatter(values, present, places)
+        return [
+            Written(
+                text.slice(start, count),
+                Syntax.JSON,
+                False if strings is None else strings[start : start + count],
+                found and found._replace(values=values and values.slice(start, count)),
+            )
+            for start in range(0, len(present), count)
+        ]
+
+
+def compact_lists(text: pa.Array, is_list: Mask) -> pa.Array:
+    """A list's text does not depend on how the file was indented."""
+    lists = arrays.keep(text, is_list)
+    data = arrays.text_bytes(lists)[1]
+    if not len(data) or data.min() > SPACE:
+        return text
+    if (data == QUOTE).any():
+        lists = pc.replace_substring_regex(lists, _STRING_OR_SPACE, r"\1")
+    else:
+        offsets, solid = arrays.text_bytes(lists)[0], data > SPACE
+        lengths = np.add.reduceat(solid, offsets[:-1], dtype=np.int32)
+        lists = arrays.from_offsets(np.cumsum(np.append(0, lengths), dtype=np.int32), data[solid])
+    return pc.replace_with_mask(text, arrays.from_numpy(is_list), lists)
+
+
+def _unescaped(text: pa.Array, is_string: Mask) -> pa.Array:
+    escaped = is_string & arrays.to_mask(pc.match_substring(text, "\\"))
+    if not escaped.any():
+        return text
+    as_list = '["' + '","'.join(arrays.keep(text, escaped).to_pylist()) + '"]'
+    return pc.replace_with_mask(text, arrays.from_numpy(escaped), arrays.strings(msgspec.json.decode(as_list)))

@@ -1,0 +1,51 @@
+import csv
+import io
+from functools import partial
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from extractors.formats.blocks import line_blocks
+from extractors.formats.delimited import reader
+from extractors.formats.delimited.layout import find_layout
+from extractors.formats.delimited.quotes import last_record_end
+from extractors.formats.options import FormatOptions
+from extractors.formats.stream import Stream, open_path
+
+PLAIN_CELLS = st.text("a1#é ", max_size=4).map(str.strip) | st.just('5" pipe')
+QUOTED_CELLS = st.text('a,"\n\r ', max_size=5).map(lambda text: '"' + text.replace('"', '""') + '"')
+
+
+@settings(max_examples=400)
+@given(
+    st.lists(st.lists(PLAIN_CELLS | QUOTED_CELLS, min_size=1, max_size=3), max_size=6),
+    st.sampled_from(["\n", "\r\n", "\r"]),
+    st.sampled_from(["", " ", "\t" + " " * 40]),
+    st.sampled_from([5, 1 << 20]),
+)
+def test_cells_are_those_that_the_csv_module_finds(records, ending, padding, size):
+    def text(padding):
+        return "".join(",".join(padding + cell + padding for cell in ["7", *cells]) + ending for cells in records)
+
+    layout = find_layout(Stream.of_bytes("a.csv", b"x,y,z\n1,2,3\n"), FormatOptions())
+    stream, find_end = Stream.of_bytes("a.csv", text(padding).encode()), partial(last_record_end, delimiter=ord(","))
+    batches = [reader.parse(block, layout) for block in line_blocks(stream, 1, size, find_end)]
+    rows = [row for batch in batches for row in zip(*(c.text.to_pylist() for c in batch.columns.values()), strict=True)]
+    expected = [[cell or None for cell in row] for row in csv.reader(io.StringIO(text(""), newline=""))]
+    assert rows == [tuple(row[:3]) for row in expected if len(row) >= 3 and not any(row[3:])]
+    assert len(rows) + sum(len(batch.rejects) for batch in batches) == len(records)
+
+
+@pytest.mark.parametrize("ending", [b"\n", b"\r\n", b"\r"])
+@pytest.mark.parametrize("length", [7, 70_000, 250_000])
+def test_blocks_of_a_file_are_whole_lines_and_know_their_numbers(length, ending, tmp_path):
+    data = (b"x" * length + ending) * (1_000_000 // length) + b"last"
+    (tmp_path / "a").write_bytes(data)
+    with open_path(tmp_path / "a") as stream:
+        stream.peek(1000)
+        blocks = list(line_blocks(stream, size=200_000))
+    assert b"".join(block.data for block in blocks) == data
+    assert all(block.data.endswith(ending) for block in blocks[:-1])
+    lines = [block.data.count(ending) for block in blocks]
+    assert [block.first_line for block in blocks] == [1 + sum(lines[:n]) for n in range(len(blocks))]
