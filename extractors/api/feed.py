@@ -1,7 +1,7 @@
 """Where a reader's batches come from, and what acknowledging them does."""
 
 import json
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -29,8 +29,8 @@ class Delivered:
     rows: pa.RecordBatch
     rejects: list[dict[str, Any]]
     settle: Settle
-    sources: Sequence[Message] = ()
-    """For a stream, the message of each row."""
+    sources: Iterable[Message] = ()
+    """For a stream, the message of each row. They are made only if they are looked at, and once."""
 
 
 class Feed(Protocol):

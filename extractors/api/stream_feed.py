@@ -15,7 +15,8 @@ from extractors.api.feed import Delivered, rejects_of
 from extractors.errors import ExtractionError
 from extractors.runtime.job import Job
 from extractors.runtime.stopping import Stopper
-from extractors.runtime.streaming import Consumer, Message, StreamEnded, StreamReader
+from extractors.runtime.streaming import Consumer, StreamEnded, StreamReader
+from extractors.runtime.streaming.messages import Messages
 from extractors.runtime.streaming.payloads import parse_messages
 from extractors.table import arrays
 from extractors.table.arrays import Ints
@@ -53,7 +54,8 @@ class StreamFeed:
         self._job, self._reader, self._path = job, reader, folder / "batch.parquet"
         self._consumer: Consumer | None = None
         self._held: dict[_Held, None] = {}
-        self._gathered: list[Message] = []
+        self._gathered: list[Messages] = []
+        self._count = 0
 
     def batches(self) -> Generator[list[Delivered]]:
         settings, run = self._job.settings, self._job.run
@@ -71,23 +73,23 @@ class StreamFeed:
         while not ended:
             wanted = min(settings.batch_size, stopper.records_left or settings.batch_size)
             try:
-                arrived = consumer.receive(wanted - len(self._gathered), _WAIT_SECONDS)
+                arrived = consumer.receive(wanted - self._count, _WAIT_SECONDS)
             except StreamEnded:
                 arrived, ended = [], True
             except Exception:  # what has been received may not come again
                 if self._gathered:
                     yield [self._deliver()]
                 raise
-            for message in arrived:
-                message.time = message.time if message.time and 0 < message.time < 1 << 63 else time.time_ns()
-            self._gathered += arrived
+            if arrived:
+                self._gathered.append(Messages.of(arrived))
+                self._count += len(arrived)
             if arrived or consumer.busy:
                 stopper.received()
             due = min(due, time.monotonic() + settings.batch_timeout) if self._gathered else float("inf")
             # A broker's window may be full, and then nothing more comes until these are acknowledged.
             stalled = bool(self._gathered) and not arrived and (consumer.wants_delivery or consumer.has_window)
             ended = ended or (not stalled and must_stop())
-            if self._gathered and (ended or stalled or len(self._gathered) >= wanted or time.monotonic() >= due):
+            if self._gathered and (ended or stalled or self._count >= wanted or time.monotonic() >= due):
                 delivered, due = self._deliver(), float("inf")
                 yield [delivered]
                 stopper.received(delivered.rows.num_rows, batches=1)
@@ -109,13 +111,13 @@ class StreamFeed:
             receipts = [receipt for held in self._held for receipt in held.receipts.values()]
             with closing(self._consumer):
                 try:
-                    if receipts := [*receipts, *_receipts(self._gathered).values()]:
+                    if receipts := [*receipts, *Messages.joined(self._gathered).to_settle()]:
                         self._consumer.release(receipts)
                 except ExtractionError as error:  # the source takes them back anyway, once the connection is gone
                     self._job.run.note(f"Could not give messages back to the source at once: {error}")
 
     def _deliver(self) -> Delivered:
-        messages, job = self._gathered, self._job
+        messages, job = Messages.joined(self._gathered), self._job
         parsed = parse_messages(messages, job.settings)
         chunks = [batch for batch, _ in parsed]
         for batch, owners in parsed:
@@ -131,18 +133,17 @@ class StreamFeed:
         job.summary.source_names.discard(_OWNER)
         job.summary.columns.discard(owner)
         job.require_named_columns()
-        rows = pq.ParquetFile(self._path).read().replace_schema_metadata()
+        with pq.ParquetFile(self._path, pre_buffer=False) as file:
+            rows = file.read(use_threads=False).replace_schema_metadata()
+        self._path.unlink()  # a file that is overwritten goes to the disk first
         owners = (
             arrays.to_numpy(arrays.single(rows[owner].cast(pa.int64()))) if rows.num_rows else np.empty(0, np.int64)
         )
         rows = rows.select([name for name in rows.column_names if name != owner])
-        receipts, self._gathered = _receipts(messages), []
+        receipts = {number: receipt for number, receipt in enumerate(messages.receipts) if receipt is not None}
+        self._gathered, self._count = [], 0
         held = _Held(self, receipts, owners if receipts else np.empty(0, np.int64))
         if receipts:
             self._held[held] = None
         batch = pa.RecordBatch.from_arrays([arrays.single(column) for column in rows.columns], schema=rows.schema)
-        return Delivered(table.name, batch, rejects, held, [messages[n] for n in owners.tolist()])
-
-
-def _receipts(messages: Sequence[Message]) -> dict[int, Any]:
-    return {number: message.receipt for number, message in enumerate(messages) if message.receipt is not None}
+        return Delivered(table.name, batch, rejects, held, map(messages.__getitem__, owners))
