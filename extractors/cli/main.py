@@ -39,7 +39,7 @@ class _Commands(click.Group):
             if ctx.meta.get(VERBOSE):
                 click.echo(scrub(traceback.format_exc()), err=True)
             if isinstance(error, ExtractionError):
-                click.echo(scrub(f"{error.code}: {error}"), err=True)
+                click.echo(scrub("\n".join([f"{error.code}: {error}", *getattr(error, "__notes__", ())])), err=True)
                 sys.exit(error.exit_code)
             click.echo(scrub(f"Unexpected error: {error}. Run again with --verbose for its traceback."), err=True)
             sys.exit(1)

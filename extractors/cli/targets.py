@@ -1,6 +1,9 @@
 """Commands that take `ID` or `JOB.yaml`, with options generated from that source's declarations."""
 
+import glob
 import os
+import re
+import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from extractors.cli.main import verbose_option
-from extractors.errors import InvalidConfig, shown
+from extractors.errors import ExtractionError, InvalidConfig, shown
 from extractors.startup import fast_imports, log_to_stderr
 
 if TYPE_CHECKING:
@@ -56,9 +59,7 @@ class TargetGroup(click.Group):
         log_to_stderr()
         job_file = Path(cmd_name) if cmd_name.lower().endswith(_JOB_SUFFIXES) else None
         with fast_imports():
-            from extractors.catalog.discovery import load
-
-            loaded = load(_source_of(job_file) if job_file else cmd_name)
+            loaded = self._load(cmd_name, job_file)
         switches = {name for name, field in loaded.source.settings.model_fields.items() if field.annotation is bool}
 
         def call(**values: Any) -> None:
@@ -71,8 +72,15 @@ class TargetGroup(click.Group):
             inputs |= {"config": job_file} if job_file else {}
             for name, path in inputs.items():
                 if not path.is_file():
-                    raise InvalidConfig(f"{name.upper()} is {path}, which is not a file.")
-            self._action(Target(loaded, inputs, given), **own)
+                    is_set = name == "source" and (path.is_dir() or glob.has_magic(str(path)))
+                    advice = " To read many files, use file-set with --globs." * is_set
+                    raise InvalidConfig(f"{name.upper()} is {path}, which is not a file.{advice}")
+            try:
+                self._action(Target(loaded, inputs, given), **own)
+            except ExtractionError as error:
+                if named := _as_options(str(error), loaded):
+                    error.add_note(f"On the command line: {named}")
+                raise
 
         options = [
             _option(name.lower(), description, name in loaded.inputs, switches)
@@ -85,9 +93,40 @@ class TargetGroup(click.Group):
         command.allow_extra_args = True  # only to refuse them with advice
         return verbose_option(command)
 
+    def _load(self, name: str, job_file: Path | None) -> "Loaded":
+        from extractors.catalog.discovery import known_id, load
+
+        try:
+            source_id = known_id(_source_of(job_file) if job_file else name)
+        except ExtractionError as error:
+            if Path(name).is_file():
+                error.add_note(f"If that file is the data: extractors {self.name} file --source {shlex.quote(name)}")
+            elif readers := _sources_that_read(name):
+                error.add_note(f"Sources that read it: {', '.join(readers)}")
+            raise
+        return load(source_id)
+
+
+def _sources_that_read(kind: str) -> list[str]:
+    from extractors.catalog.registry import read_entries
+
+    word = re.compile(rf"\b{re.escape(kind)}", re.IGNORECASE)
+    return [entry["id"] for entry in read_entries() if word.search(entry["description"])]
+
+
+def _as_options(message: str, loaded: "Loaded") -> str:
+    """The settings that a message names. Messages spell them as a container's variables."""
+    declared = loaded.inputs | loaded.parameters
+    named = dict(re.findall(r"\b([A-Z_]+)\b(?:=(\w+))?", message))
+    return ", ".join(f"{_flag(name)} {value}".strip() for name, value in named.items() if name in declared)
+
+
+def _flag(name: str) -> str:
+    return f"--{name.lower().replace('_', '-')}"
+
 
 def _option(name: str, description: str | None, is_input: bool, switches: set[str]) -> click.Option:
-    flags = [f"--{name.replace('_', '-')}", name]
+    flags = [_flag(name), name]
     if name in switches:
         return click.Option(flags, is_flag=False, flag_value="true", metavar="[true|false]", help=description)
     return click.Option(flags, metavar="FILE" if is_input else "TEXT", help=description)

@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from extractors.errors import shown
 from extractors.preview import statistics
 from extractors.preview.statistics import ColumnFigures, Timing
 from extractors.preview.tables import Previewed
@@ -31,6 +32,10 @@ def show(table: Previewed, console: Console) -> None:
         "Range": f"{first} to {last} ({_span(timing.last - timing.first)})",
         "Rate": _rate(timing),
         "Equal times": _equal_times(rows, list(outcome.layout.tags.values()), columns),
+        "Text": "; ".join(
+            f"{shown(name)} holds numbers, but also {shown(word, _LONGEST_VALUE)}"
+            for name, word in statistics.words_among_numbers(rows, columns).items()
+        ),
     }
     for label, fact in facts.items():
         if fact:

@@ -63,6 +63,19 @@ def column_figures(rows: pl.LazyFrame) -> list[ColumnFigures]:
     return [ColumnFigures(name, kind, *found[4 * n : 4 * n + 4]) for n, (name, kind) in enumerate(kinds.items())]
 
 
+def words_among_numbers(rows: pl.LazyFrame, columns: Sequence[ColumnFigures]) -> dict[str, str]:
+    """For each text column that mostly holds numbers, the first value that is none."""
+    names = [column.name for column in columns if column.kind == pl.String]
+    figures = []
+    for index, column in enumerate(_columns(rows, names)):
+        is_word = column.cast(pl.Float64, strict=False).is_null() & column.is_not_null()
+        figures.append(
+            pl.when(2 * is_word.sum() < column.count()).then(column.filter(is_word).first()).alias(str(index))
+        )
+    found = rows.select(figures).collect(engine="streaming").row(0) if figures else ()
+    return {name: word for name, word in zip(names, found, strict=True) if word is not None}
+
+
 def rows_sharing_a_time(rows: pl.LazyFrame, tags: Sequence[str]) -> int:
     """How many rows have the timestamp and tags of an earlier one."""
     keys = pl.struct(_columns(rows, [TIMESTAMP, *tags])).hash()

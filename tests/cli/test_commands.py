@@ -4,6 +4,8 @@ import pty
 import subprocess
 import sys
 
+import pytest
+
 from extractors import __version__
 from extractors.catalog.discovery import built_in_modules
 from extractors.testing import Result
@@ -58,6 +60,20 @@ def test_an_error_is_its_code_and_message_with_a_traceback_only_on_request(tmp_p
     assert "Give the file as --source FILE." in cli("run", "file", "a.csv", cwd=tmp_path).stderr
     unknown = cli("run", "fiel")
     assert (unknown.returncode, "Did you mean 'file'?" in unknown.stderr) == (78, True)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "advice"),
+    [
+        (["file", "--source", "a b.json"], "On the command line: --on-bad-record reject"),
+        (["a b.json"], "If that file is the data: extractors run file --source 'a b.json'"),
+        (["postgres"], "Sources that read it: database"),
+        (["file", "--source", "*.json"], "To read many files, use file-set with --globs."),
+    ],
+)
+def test_a_wrong_first_try_says_what_to_type(arguments, advice, tmp_path):
+    (tmp_path / "a b.json").write_text(f'[{{"time": {T0}}}, {{"time": {T0}}}, {{"n": 1}}]')
+    assert cli("run", *arguments, cwd=tmp_path).stderr.endswith(f"{advice}\n")
 
 
 _SLOW_RUN = """

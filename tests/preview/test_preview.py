@@ -42,6 +42,12 @@ def test_it_finds_gaps_and_suggests_tags_and_prints_data_as_text(tmp_path):
     assert r"note text 0 \x1b[2J[red] \x1b[2J[red]" in lines
 
 
+def test_it_names_the_value_that_makes_numbers_text(tmp_path):
+    rows = "".join(f"{T0 + n},{psi},007,shut\n" for n, psi in enumerate(["1.5", "", "2", "over", "3"]))
+    (tmp_path / "a.csv").write_text("time,psi,code,valve\n" + rows)
+    assert "Text 'psi' holds numbers, but also 'over'" in lines_of("file", "--source", tmp_path / "a.csv")
+
+
 def test_a_failing_run_fails_its_preview_alike(tmp_path):
     (tmp_path / "a.csv").write_text("time,n\n")
     assert cli("preview", "file", "--source", tmp_path / "a.csv").returncode == 65
