@@ -1,12 +1,13 @@
 import os
 import subprocess
 import sys
+import sysconfig
 
 import pytest
 
 from extractors.testing import Result
 from tests.support.files import cli
-from tests.support.images import BUILD_OPTIONS, podman_environment
+from tests.support.manual import example
 from tests.support.platform import tenant  # noqa: F401
 from tests.support.platform.tenant import DATASET
 
@@ -15,12 +16,14 @@ PRESSURES = [14.5, 15.25, 16.0]
 
 @pytest.fixture(scope="module")
 def package(tmp_path_factory):
-    """A new package's folder, and the variables under which it is installed."""
+    """The README's package, and the variables under which it is installed, apart from the tests' own environment."""
     folder = tmp_path_factory.mktemp("new")
-    assert cli("new", "Flow_Meter", cwd=folder).returncode == 0
-    install = ["pip", "install", "-q", "--system-certs", "--python", sys.executable, "--target", folder / "site"]
-    subprocess.run([sys.executable, "-m", "uv", *install, folder / "flow-meter"], check=True)
-    return folder / "flow-meter", {"PYTHONPATH": str(folder / "site")}
+    site = sysconfig.get_path("purelib", vars={"base": folder / "site"})
+    (folder / "startup").mkdir()
+    (folder / "startup/sitecustomize.py").write_text(f"import site\nsite.addsitedir({site!r})\n")
+    variables = {"PYTHONPATH": str(folder / "startup")}
+    example("README.md", "extractors new").shell(folder, PIP_PREFIX=folder / "site", **variables)
+    return folder / "flow-meter", variables
 
 
 def test_its_own_tests_pass(package):
@@ -30,11 +33,10 @@ def test_its_own_tests_pass(package):
     assert (done.returncode, "8 passed" in done.stdout) == (0, True), done.stdout
 
 
-def test_it_is_listed_and_runs(package, tmp_path):
+def test_it_is_listed_and_runs(package):
     folder, variables = package
     assert cli("list", env=os.environ | variables).stdout.splitlines()[-1].startswith("flow-meter ")
-    cli("run", "flow-meter", "--source", folder / "sample.log", "-o", tmp_path, env=os.environ | variables)
-    assert repr(Result(tmp_path).columns["pressure"]) == repr(PRESSURES)
+    assert repr(Result(folder.parent / "out").columns["pressure"]) == repr(PRESSURES)
 
 
 @pytest.mark.parametrize("name", ["file", "../x", "9"])
@@ -45,10 +47,7 @@ def test_a_name_that_cannot_be_an_id_is_refused(name, tmp_path):
 @pytest.mark.images
 def test_it_builds_and_registers_and_the_platform_runs_it(package, tenant):  # noqa: F811
     folder, variables = package
-    env = podman_environment() | variables | {"HOME": tenant.home()}
-    for command in ("build", "register"):
-        done = cli(command, "flow-meter", *BUILD_OPTIONS, env=env)
-        assert done.returncode == 0, done.stderr
+    example("README.md", "register flow-meter").shell(folder.parent, HOME=tenant.home(), **variables)
     [extractor] = tenant.client().search_containerized_extractors()
     job = tenant.client().get_dataset(DATASET).add_containerized(extractor, {"SOURCE": folder / "sample.log"})
     assert [file.ingest_status.name for file in job.as_files_ingested()] == ["SUCCESS"], tenant.jobs[job.rid].log

@@ -11,6 +11,7 @@ from extractors.sources.file import convert
 from extractors.testing import Result, run
 from tests.support.files import ROOT
 from tests.support.images import BUILD_OPTIONS, image, inspect, podman_environment
+from tests.support.manual import example
 
 SAMPLE = ROOT / "docs/examples/hotfire.csv"
 
@@ -25,9 +26,9 @@ def call(*command, cwd, env=None):
 def repository(tmp_path_factory):
     """The working tree as a commit, so that what is tested need not be committed yet."""
     folder = tmp_path_factory.mktemp("repository")
-    for name in ("extractors", "docker"):
+    for name in ("extractors", "docker", "docs"):
         shutil.copytree(ROOT / name, folder / name)
-    for name in ("pyproject.toml", "registry.yaml", "README.md", ".gitignore"):
+    for name in ("pyproject.toml", "registry.yaml", "README.md", "Makefile", ".gitignore"):
         shutil.copy(ROOT / name, folder)
     git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"]
     for arguments in (["init"], ["add", "."], ["commit", "--message=Test"]):
@@ -47,6 +48,14 @@ def installed(request, repository, tmp_path_factory):
     call(*uv, "pip", "install", "--python", "venv", requirement, cwd=folder)
     yield folder / "venv/bin/extractors"
     shutil.rmtree(folder)
+
+
+def test_the_readme_installs_and_runs_it_in_a_clone(repository, tmp_path):
+    call("git", "clone", repository, "clone", cwd=tmp_path)
+    first_steps = example("README.md", "make demo").swap({"make test": "make --dry-run test"})  # this is that run
+    assert "-m pytest" in first_steps.shell(tmp_path / "clone", PYTHON=sys.executable).stdout
+    assert Result(tmp_path / "clone/out").table.shape == (200, 7)
+    shutil.rmtree(tmp_path / "clone")
 
 
 def test_it_converts_a_file(installed, tmp_path):

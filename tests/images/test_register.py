@@ -5,8 +5,9 @@ from extractors import __version__
 from extractors.catalog.discovery import load
 from tests.support.files import ROOT, SECOND, T0, cli
 from tests.support.images import BUILD_OPTIONS, podman_environment, run_image
+from tests.support.manual import example
 from tests.support.platform import serving_platform, tenant  # noqa: F401
-from tests.support.platform.tenant import CONTAINER_SECRET, DATASET
+from tests.support.platform.tenant import CONTAINER_SECRET, DATASET, TOKEN
 
 pytestmark = pytest.mark.images
 
@@ -21,9 +22,11 @@ def registered(tmp_path_factory):
     """A platform on which `file` is staged and then activated, with what each step printed and left active."""
     with serving_platform(tmp_path_factory.mktemp("platform")) as served:
         served.steps = []
-        for options in (["--no-activate"], []):
-            done = register(served, "file", *options)
-            assert done.returncode == 0, done.stderr
+        # The stand-in has no users to validate a token against.
+        in_manual = example("docs/platform.md", "profile add").swap({"add default": "add default --no-validate"})
+        served.own_home = tmp_path_factory.mktemp("home")
+        for commands in (in_manual.swap({"register file": "register file --no-activate"}), in_manual):
+            done = commands.shell(served.own_home, HOME=served.own_home, NOMINAL_TOKEN=TOKEN, NOMINAL_URL=served.url)
             [served.extractor] = served.client().search_containerized_extractors()
             served.steps.append((done.stdout, served.extractor.active_image, len(served.uploads)))
         yield served
@@ -55,8 +58,12 @@ def test_the_registered_contract_is_the_declared_one(registered):
     assert (active.resources.cpu_cores, active.resources.memory_gib) == (2, 4)
 
 
-def test_an_upload_becomes_the_right_rows(registered):
-    job, done = ingest(registered, {"SOURCE": ROOT / "docs/examples/hotfire.csv"}, TIMEZONE="America/Denver")
+def test_an_upload_becomes_the_right_rows(registered, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    monkeypatch.setenv("HOME", str(registered.own_home))
+    upload = example("docs/platform.md", "add_containerized")
+    job = upload.module(dataset_rid=DATASET, extractor_rid=registered.extractor.rid).job
+    done = registered.jobs[job.rid]
     assert [file.ingest_status.name for file in job.as_files_ingested()] == ["SUCCESS"], done.log
     table, start = registered.files[-1].table, T0 + 27_000 * SECOND
     assert table["timestamp"].to_pylist() == [start + row * SECOND // 20 for row in range(200)]

@@ -3,6 +3,9 @@ import logging
 import traceback
 from typing import Any
 
+import openpyxl
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from pydantic import SecretStr
 
@@ -134,3 +137,29 @@ def test_secrets_are_masked_by_value_wherever_they_turn_up(kind, tmp_path, caplo
     assert "refused ***" in shown
     assert "sent *** and ***" in shown
     assert not any(secret in shown for secret in [*secrets, "\x1b"])
+
+
+def _workbook(path):
+    book = openpyxl.Workbook()
+    sheet = book.create_sheet("Run 2")
+    for row in (["time", "psi"], ["2024-05-14T08:00:00Z", 7]):
+        sheet.append(row)
+    book.save(path)
+
+
+@pytest.mark.parametrize(
+    ("file_format", "write"),
+    [
+        ("csv", lambda path: path.write_text(f"time,psi\n{T0},7\n")),
+        ("json", lambda path: path.write_text(f'[{{"time": {T0}, "psi": 7}}]')),
+        ("jsonl", lambda path: path.write_text(f'{{"time": {T0}, "psi": 7}}\n')),
+        ("xml", lambda path: path.write_text(f'<log><row time="{T0}" psi="7"/></log>')),
+        ("parquet", lambda path: pq.write_table(pa.table({"time": [T0], "psi": [7]}), path)),
+        ("excel", _workbook),
+    ],
+)
+def test_a_file_job_names_the_format_whatever_the_suffix(file_format, write, tmp_path):
+    write(tmp_path / "run.yaml")
+    job = {"type": "file", "path": str(tmp_path / "run.yaml"), "file_format": file_format}
+    (tmp_path / "job.json").write_text(json.dumps(job | ({"sheet_name": "Run 2"} if file_format == "excel" else {})))
+    assert run(convert, tmp_path / "out", config=tmp_path / "job.json").columns == {"timestamp": [T0], "psi": [7]}
