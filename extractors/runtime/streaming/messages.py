@@ -79,11 +79,8 @@ class Messages(Sequence[Message]):
         if isinstance(at, slice):
             metadata = {name: values[at] for name, values in self.metadata.items()}
             return Messages(self.payloads[at], self.receipts[at], self.times[at], metadata)
-        return Message(self.payloads[at], self.receipts[at], int(self.times[at]), metadata_at(self.metadata, at))
-
-
-def metadata_at(columns: dict[str, list[Any]], index: int) -> dict[str, Any]:
-    return {name: readable(values[index]) for name, values in columns.items() if values[index] is not None}
+        own = {name: readable(values[at]) for name, values in self.metadata.items() if values[at] is not None}
+        return Message(self.payloads[at], self.receipts[at], int(self.times[at]), own)
 
 
 def arrival_times(count: int) -> Ints:

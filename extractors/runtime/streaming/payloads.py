@@ -12,7 +12,7 @@ from extractors.errors import ExtractionError
 from extractors.formats.blocks import Block
 from extractors.formats.json import records
 from extractors.formats.messages import Payloads, Reading, read_csv, read_json, read_text
-from extractors.runtime.streaming.messages import Message, Messages, metadata_at, readable
+from extractors.runtime.streaming.messages import Message, Messages, readable
 from extractors.runtime.streaming.settings import StreamSettings
 from extractors.table import arrays
 from extractors.table.arrays import Ints
@@ -64,7 +64,7 @@ def _finished(reading: Reading, messages: Messages) -> tuple[Batch, Ints]:
         columns = [named for name, values in metadata.items() for named in _columns(name, values).items()]
         batch.extras = dict(zip(unique_names(name for name, _ in columns), (c for _, c in columns), strict=True))
         batch.fallback_time = arrays.from_numpy(messages.times[owners])
-        batch.locate = _Origins(metadata, batch.locate)
+        batch.locate = _Origins(dict(batch.extras), batch.locate)
     return batch, owners
 
 
@@ -94,6 +94,13 @@ def _reject(message: Message, reason: str, row: int, raw: str | None = None) -> 
     return Reject(reason, _position(message.metadata), raw, row)
 
 
+def _value(column: Column, row: int) -> Any:
+    if not isinstance(column, Written):
+        return column[row].as_py()
+    text, quoted = column.text[row].as_py(), column.quoted
+    return text if text is None or (quoted if isinstance(quoted, bool) else quoted[row]) else msgspec.Raw(text)
+
+
 def _position(metadata: dict[str, Any]) -> str:
     return f"the message {_ENCODER.encode(metadata).decode()}" if metadata else "a message"
 
@@ -102,8 +109,10 @@ def _position(metadata: dict[str, Any]) -> str:
 class _Origins:
     """A batch's `locate`, which gives each row's metadata as its position."""
 
-    metadata: dict[str, list[Any]]
+    metadata: dict[str, Column]
     in_payloads: Callable[[int], tuple[str, str | None]] | None
 
     def __call__(self, row: int) -> tuple[str, str | None]:
-        return _position(metadata_at(self.metadata, row)), self.in_payloads(row)[1] if self.in_payloads else None
+        values = {name: _value(column, row) for name, column in self.metadata.items()}
+        known = {name: value for name, value in values.items() if value is not None}
+        return _position(known), self.in_payloads(row)[1] if self.in_payloads else None

@@ -7,7 +7,7 @@ when a subscription ends, and for good with those whose headers it cannot read.
 import struct
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 from urllib.parse import parse_qs, urlsplit
 
 import msgspec
@@ -38,7 +38,7 @@ class Delivery(msgspec.Struct, gc=False):
     body: bytes = b""
 
 
-class BulkConnection(pika.SelectConnection):  # type: ignore[misc]
+class BulkConnection(pika.SelectConnection):
     on_deliveries: Callable[[list[Delivery]], None]
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
@@ -87,7 +87,7 @@ class BulkConnection(pika.SelectConnection):  # type: ignore[misc]
 
 def connect(parameters: Any, on_deliveries: Callable[[list[Delivery]], None]) -> Any:
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # it lasts through pika 1.x
-        connection = pika.BlockingConnection(parameters, _impl_class=BulkConnection)
+        connection: Any = pika.BlockingConnection(parameters, _impl_class=cast(Any, BulkConnection))
     connection._impl.on_deliveries = on_deliveries
     return connection
 

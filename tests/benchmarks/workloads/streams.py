@@ -1,15 +1,16 @@
-"""JSON messages from each stream and queue, beside PyCharter and a bare loop of the client library that we use.
+"""JSON messages from each stream and queue, beside PyCharter, Nodestream and a bare loop of our client library.
 
 The bare loops receive and acknowledge. They parse and write nothing.
 """
 
+import math
 import time
 from contextlib import suppress
 
 from websockets.exceptions import ConnectionClosed
 from websockets.frames import Frame, Opcode
 
-from tests.benchmarks import data
+from tests.benchmarks import data, scripts
 from tests.benchmarks.harness import Case, workload
 from tests.support import brokers
 from tests.support.aws import Moto
@@ -46,8 +47,24 @@ asyncio.run(main())
 """
 
 
-def case(source, settings, count, bare, theirs=None, before_each=lambda: None):
-    peers = {BARE: bare} | ({"PyCharter": theirs} if theirs else {})
+def nodestream(package, extractor, arguments, count):
+    """Its extractors never end, and yield a marker when a poll is empty."""
+    setup = f"""
+from nodestream.pipeline.extractors.{package} import {extractor}
+class Counted:
+    async def extract_records(self):
+        left = {count}
+        async for record in {extractor}.from_file_data(record_format='json', {arguments}).extract_records():
+            if isinstance(record, dict):
+                yield record
+                if not (left := left - 1):
+                    return
+"""
+    return scripts.nodestream("Counted()", setup)
+
+
+def case(source, settings, count, bare, theirs=None, before_each=lambda: None, **others):
+    peers = {BARE: bare} | ({"PyCharter": theirs} if theirs else {}) | others
     return Case(source, {**settings, "max_records": count}, peers, before_each, unchecked={BARE})
 
 
@@ -72,6 +89,9 @@ consumer.close()
 """
         theirs = f"x.KafkaExtractor([{feed.name!r}], {broker.address!r}, {group}, max_records={count})"
         result = case("kafka", feed.settings | {"session_timeout": 20}, count, bare, pycharter(theirs, count))
+        arguments = f"connector='kafka', bootstrap_servers=[{broker.address!r}], topic={feed.name!r}, group_id={group}"
+        arguments += f", offset_reset='earliest', max_records={math.gcd(count, 1000)}"  # it waits for a full poll
+        result.peers["Nodestream"] = nodestream("streams", "StreamExtractor", arguments, count)
         result.before_each = lambda: result.settings.update(consumer_group=brokers.new_name())
         yield result
 
@@ -144,7 +164,9 @@ while left:
 """
     theirs = login + pycharter(f"x.SQSExtractor({url!r}, wait_time_seconds=1, max_records={count})", count)
     settings = {**Moto(endpoint).settings, "queue_url": url, "select_columns": "-_message_id"}
-    return case("sqs", settings, count, bare, theirs, refill)
+    arguments = f"connector='sqs', queue_url={url!r}, region_name='us-east-1'"
+    other = login + nodestream("queues", "QueueExtractor", arguments, count)
+    return case("sqs", settings, count, bare, theirs, refill, Nodestream=other)
 
 
 @workload("sqs-moto")
@@ -160,7 +182,7 @@ def sqs_on_moto(folder, scale):
 @workload("sqs-20ms")
 def sqs_with_latency(folder, scale):
     """A stand-in that does no work, and takes 20 ms for each call as a service across a network might."""
-    bodies = payloads(count := int(4000 * scale))
+    bodies = payloads(count := int(2000 * scale))
     messages = [
         {"MessageId": f"m{n}", "ReceiptHandle": f"h{n}", "Body": body.decode()} for n, body in enumerate(bodies)
     ]

@@ -13,6 +13,7 @@ from nominal.experimental.extractor import manifest_extractor
 from extractors.errors import MalformedInput, SourceUnavailable
 from extractors.runtime.declarations import TIMESTAMPS, common
 from extractors.runtime.streaming import Consumer, Message, StreamEnded, StreamSettings, parts, stream_source
+from extractors.runtime.streaming.messages import Messages, arrival_times
 from extractors.runtime.streaming.payloads import parse_messages
 from extractors.table.text import as_text
 from extractors.testing import Result, run
@@ -125,6 +126,22 @@ def test_bytes_that_are_not_text_are_kept_in_hex(tmp_path, data_format, good):
     junk = b'{"n": "\xff\x00\\xfe"}'
     result = extract(tmp_path, Queue(good, junk, good), data_format=data_format)
     assert (result.columns["_at"], [bytes.fromhex(raw) for raw in raws(result)]) == ([0, 2], [junk])
+
+
+def test_metadata_of_any_kind_become_exact_columns_and_the_position_of_a_rejected_row(tmp_path):
+    metadata = {"_big": [2**64 - 1, 1], "_key": [b"\xff", b"007"], "_site": ["\xe9", None], "_h": [None, {"a": 1.5}]}
+    lots = [Messages([b'{"n": 1}', b'{"n": "x"}', b'{"n": 2}'], [None] * 3, arrival_times(3))]
+    lots[0].metadata = {name: [first, second, second] for name, (first, second) in metadata.items()}
+    queue = Queue()
+    queue.receive = lambda *_: lots.pop() if lots else []
+    result = extract(tmp_path, queue, max_batches=1, batch_size=3, column_types={"n": "int64"})
+    assert {name: values for name, values in result.columns.items() if name.startswith("_")} == {
+        "_big": [2**64 - 1, 1],
+        "_key": ["0xff", "007"],
+        "_site": ["\xe9", None],
+        "_h.a": [None, 1.5],
+    }
+    assert result.rejects[0]["position"] == 'the message {"_big":1,"_key":"007","_h.a":1.5}'
 
 
 def test_csv_messages_carry_their_own_headers(tmp_path):
