@@ -3,28 +3,26 @@
 Every literal of every record is checked, so that a block either matches wholly or is left to the exact path.
 """
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from extractors.table.arrays import Ints
+from extractors.formats.spans import is_any
+from extractors.table.arrays import Bytes, Ints
 
 
 def find_values(
-    data: bytes, literals: Sequence[bytes], separator: bytes, anchors: bytes
+    data: bytes, literals: Sequence[bytes], separator: bytes, find_anchors: Callable[[Bytes], Ints]
 ) -> list[tuple[Ints, Ints]] | None:
     """The starts and ends of each value, where `data` is records of `literals[0] value literals[1] ... literals[-1]`
-    joined by `separator`, which may follow the last too. No value may hold an anchor byte, and each literal but the
-    last must."""
-    offsets = [[index for index, byte in enumerate(literal) if byte in anchors] for literal in (*literals, separator)]
+    joined by `separator`, which may follow the last too. No value may hold an anchor, and each literal but the last
+    must."""
+    offsets = _anchor_offsets((*literals, separator), find_anchors)
     end = len(data) - len(separator) * data.endswith(literals[-1] + separator)
     if not all(offsets[:-2]) or not data.startswith(literals[0]) or not data.endswith(literals[-1], 0, end):
         return None
-    values = np.frombuffer(data, np.uint8, end)
-    is_anchor = values == anchors[0]
-    for anchor in anchors[1:]:
-        is_anchor |= values == anchor
-    found, per_record = np.flatnonzero(is_anchor), sum(map(len, offsets))
+    found, per_record = find_anchors(np.frombuffer(data, np.uint8, end)), sum(map(len, offsets))
     if not len(found) or (len(found) + len(offsets[-1])) % per_record:
         return None
     literal_starts, column = [], 0
@@ -41,6 +39,16 @@ def find_values(
         for literal, starts, ends in zip(literals, literal_starts, literal_starts[1:], strict=False)
     ]
     return None if any((starts > ends).any() for starts, ends in spans) else spans
+
+
+@functools.cache
+def any_of(anchors: bytes) -> Callable[[Bytes], Ints]:
+    return lambda values: np.flatnonzero(is_any(values, anchors))
+
+
+@functools.lru_cache(maxsize=16)
+def _anchor_offsets(literals: tuple[bytes, ...], find_anchors: Callable[[Bytes], Ints]) -> list[list[int]]:
+    return [find_anchors(np.frombuffer(literal, np.uint8)).tolist() for literal in literals]
 
 
 def _stands_at(data: bytes, literal: bytes, starts: Ints) -> bool:

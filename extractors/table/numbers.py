@@ -130,7 +130,7 @@ def plain_spelling(text: pa.Array, mark: str) -> tuple[pa.Array | None, bool]:
         text = pc.replace_substring(pc.replace_substring_regex(text, f"[{_GROUPS[mark]}]", ""), ",", ".")
         text = pc.replace_substring(text, _TRUE_MINUS, "-")
     elif commas is not None and has_comma:
-        text = arrays.with_bytes(text, data + (commas.view(np.uint8) << 1))  # "," plus two is "."
+        text = arrays.with_bytes(text, data + commas.view(np.uint8) * np.uint8(2))  # "," plus two is "."
     return text, has_comma or has_point
 
 

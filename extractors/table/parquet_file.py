@@ -14,6 +14,7 @@ from extractors.table.parquet_footer import Footer, cut_footer
 _COMPRESSION_SAMPLE = 1 << 15
 _DICTIONARY_SAMPLE = 4096
 _WORTHWHILE_RATIO = 0.75
+_VALUES_PER_STEP = 1 << 14
 _COLUMN_CHUNKS_PER_WRITER = 8192
 
 
@@ -62,7 +63,7 @@ class ParquetFile:
 
 
 def _options_for(sample: pa.Table) -> dict[str, Any]:
-    # Dictionaries and statistics for every column, and Snappy on noisy floats, would triple the writer's time.
+    # Dictionaries and statistics for every column, and Snappy on noisy numbers, would triple the writer's time.
     columns = dict(zip(sample.column_names, sample.columns, strict=True))
     compression: Any = "snappy"
     if not any(pa.types.is_nested(field.type) for field in sample.schema):
@@ -71,6 +72,7 @@ def _options_for(sample: pa.Table) -> dict[str, Any]:
         "compression": compression,
         "use_dictionary": [name for name, column in columns.items() if column.type == pa.string() and _repeats(column)],
         "write_statistics": sample.column_names[:1],
+        "write_batch_size": _VALUES_PER_STEP,
     }
 
 
@@ -80,7 +82,7 @@ def _repeats(text: pa.ChunkedArray) -> bool:
 
 
 def _compresses(values: pa.Array) -> bool:
-    if values.type != pa.float64() or len(values) < 100:
+    if values.type not in (pa.float64(), pa.int64()) or len(values) < 100:
         return True
     sample = values.buffers()[1].slice(values.offset * 8, min(len(values) * 8, _COMPRESSION_SAMPLE))
     return bool(pa.compress(sample, "snappy").size < sample.size * _WORTHWHILE_RATIO)

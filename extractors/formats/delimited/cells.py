@@ -13,6 +13,7 @@ from extractors.formats.delimited.quotes import Quotes, pair_quotes
 from extractors.table import arrays
 from extractors.table.arrays import Bytes, Ints, Mask
 
+_GLANCE_BYTES = 1 << 13
 _TAB, _COLON, _ZERO = b"\t:0"
 
 
@@ -49,14 +50,16 @@ def find_cells(data: bytes, dialect: Dialect) -> Cells:
     separators = _gaps(values, dialect) if dialect.delimiter == " " else values == ord(dialect.delimiter)
     separators |= breaks
     padding = _padding(data, separators, dialect)
-    if QUOTE not in data:
-        return _between(np.flatnonzero(separators), data, breaks, padding)
+    if _quotes_look_plain(data[:_GLANCE_BYTES], dialect.delimiter.encode()):
+        cells = _between(np.flatnonzero(separators), data, breaks, padding)
+        if QUOTE not in data or _drop_plain_quotes(cells):
+            return cells
     separators |= values == QUOTE
     marks = np.flatnonzero(separators)
     is_quote = values.take(marks) == QUOTE
     quote_marks = np.flatnonzero(is_quote)
     quotes = pair_quotes(data, marks.take(quote_marks), ord(dialect.delimiter)).among(quote_marks)
-    parts = ~(is_quote | quotes.inside(len(marks)) if (quotes.closes - quotes.opens > 1).any() else is_quote)
+    parts = ~(is_quote | quotes.inside(len(marks)))
     cells = _between(marks.take(np.flatnonzero(parts)), data, breaks, padding)
     _drop_quotes(cells, quotes.among(marks), quotes.among(np.cumsum(parts, dtype=np.int32)))
     return cells
@@ -90,6 +93,23 @@ def _padding(data: bytes, separators: Mask, dialect: Dialect) -> bytes:
     spaces, ends = spans.is_any(values, padding), separators | (values == CR) if CR in data else separators
     touches = spaces[0] or spaces[-1] or (spaces[1:] & separators[:-1]).any() or (spaces[:-1] & ends[1:]).any()
     return padding if touches else b""
+
+
+def _quotes_look_plain(head: bytes, delimiter: bytes) -> bool:
+    pieces = head.split(b'"')
+    quoted = b"".join(pieces[1::2])
+    return all(pieces[2:-1:2]) and delimiter not in quoted and LF not in quoted
+
+
+def _drop_plain_quotes(cells: Cells) -> bool:
+    """The usual case, in which every quote is at one end of a cell that has one at the other."""
+    values, starts, ends = cells.values, cells.cell_starts, cells.cell_ends
+    quoted = np.flatnonzero(values.take(starts, mode="clip") == QUOTE)
+    first, last = starts[quoted], ends[quoted] - 1
+    if 2 * len(quoted) != np.count_nonzero(values == QUOTE) or ((values.take(last) != QUOTE) | (first >= last)).any():
+        return False
+    starts[quoted], ends[quoted] = first + 1, last
+    return True
 
 
 def _drop_quotes(cells: Cells, positions: Quotes, owners: Quotes) -> None:

@@ -1,5 +1,6 @@
 """Delimited text to batches."""
 
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator
 from functools import partial
@@ -16,14 +17,14 @@ from extractors.formats.delimited.sifting import sift
 from extractors.formats.stream import Stream
 from extractors.table.batch import Batch, Chunk, Written
 
-_WIDE_TABLE = 400  # gets larger chunks, or the cost of each column would outweigh its cells
+_WIDTHS = (8, 400)  # from each on, chunks grow by half, or the cost of each column would outweigh its cells
 
 
 def read(stream: Stream, layout: Layout) -> Iterator[Chunk]:
     stream.read(layout.data_offset)
     counts = +Counter({"preamble lines skipped": layout.skipped_lines})
     yield Batch({}, 0, layout.heading.units, counts=counts, layout=str(layout), zone=layout.heading.zone)
-    size = int(streams.CHUNK_BYTES * (2 if len(layout.heading.names) >= _WIDE_TABLE else 1.5))
+    size = streams.CHUNK_BYTES * (2 + bisect_right(_WIDTHS, len(layout.heading.names))) // 2
     find_end = partial(last_record_end, delimiter=ord(layout.dialect.delimiter))
     yield from (partial(parse, block, layout) for block in line_blocks(stream, layout.data_line, size, find_end))
 

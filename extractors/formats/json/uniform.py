@@ -9,13 +9,13 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from extractors import limits
-from extractors.formats.blocks import SPACE
+from extractors.formats.blocks import QUOTE, SPACE
 from extractors.formats.json.fields import object_columns
 from extractors.formats.json.members import compact_lists
-from extractors.formats.json.structure import BACKSLASH, brackets, syntax_error
+from extractors.formats.json.structure import BACKSLASH, COLON, brackets, syntax_error
 from extractors.formats.template import find_values
 from extractors.table import arrays, numbers
-from extractors.table.arrays import Bytes
+from extractors.table.arrays import Bytes, Ints
 from extractors.table.batch import Column, Syntax, Written
 from extractors.table.text import as_text
 
@@ -49,7 +49,7 @@ def uniform_columns(data: bytes, in_list: bool) -> tuple[dict[str, Column], int]
     literals = tuple(first[start:end] for start, end in zip(edges[0::2], edges[1::2], strict=True))
     records = data.count(literals[-1] + separator[0] + literals[0], 0, _LEAST_BYTES)
     is_likely = holes and all(data.count(literal, 0, _LEAST_BYTES) >= records for literal in literals)
-    spans = find_values(data, literals, separator[0], b'"') if is_likely else None
+    spans = find_values(data, literals, separator[0], _key_ends) if is_likely else None
     if spans is None:
         return None
     columns: dict[str, Column] = {}
@@ -59,6 +59,19 @@ def uniform_columns(data: bytes, in_list: bool) -> tuple[dict[str, Column], int]
             return None
         columns[column_name] = column
     return columns, len(spans[0][0])
+
+
+def _key_ends(values: Bytes) -> Ints:
+    """The quote or space before each key's colon. Keys are at least four bytes apart, so the search can go by words,
+    which is twice as fast. Text that only looks like a key fails the checks that follow."""
+    size = max(len(values) - 1, 0)
+    is_end = np.empty(size + -size % 4, np.bool_)
+    np.equal(values[1:], COLON, out=is_end[:size])
+    is_end[:size] &= values[:-1] <= QUOTE
+    is_end[size:] = False
+    words = is_end.view("<u4")
+    found = np.flatnonzero(words != 0)
+    return 4 * found + (words.take(found) * np.uint32(0x00010203) >> 24)  # the product's top byte is 0 to 3
 
 
 def _first_record(head: bytes) -> bytes:
@@ -81,7 +94,11 @@ def _holes_by_name(literals: tuple[bytes, ...]) -> dict[str, int]:
 def _column(text: pa.Array, quoted: bool) -> Written | None:
     offsets, data = arrays.text_bytes(text)
     if quoted:
-        return None if len(data) and data.min() < SPACE else Written(text, Syntax.JSON, quoted=True)
+        return (
+            None
+            if len(data) and (data.min() < SPACE or (data == QUOTE).any())
+            else Written(text, Syntax.JSON, quoted=True)
+        )
     if not len(data):
         return None
     if data.max() > ord("9"):
