@@ -66,4 +66,4 @@ def test_a_document_past_a_limit_is_refused_quickly(name, tmp_path):
     source.write_bytes(content.encode() if isinstance(content, str) else content)
     done = capped_cli("run", "file", "--source", source, "-o", tmp_path / "out", "--timestamp-column", "@now")
     source.unlink()
-    assert (done.returncode, done.stderr.split(":")[0]) == (67, "LIMIT_EXCEEDED"), done.stderr[-2000:]
+    assert (done.returncode, "\nLIMIT_EXCEEDED: " in f"\n{done.stderr}") == (67, True), done.stderr[-2000:]

@@ -114,21 +114,35 @@ XML_SHAPES = [
     '<o a="{}">{}</o>',
     "<!-- <r>{}{}</r> -->",
     '</g><g a="{}{}">',
+    '</g><g a="{}"><m u="1"><n>{}</n></m><e/><r><b>1</b></r>',
+    "<r><b><![CDATA[{}]]>{}</b></r>",
+    "<r><b>{}<!--{}--></b><!-- x --></r>",
+    "<r><c/><b>{}</b><c><b>{}</b><b/></c><b_2>1</b_2></r>",
+    '<r b="{}"><b>{}</b></r>',
+    "<k a='{}' b=''><d>{}</d></k>",
 ]
 XML_VALUES = st.sampled_from(
-    ["1", "2.5", "é"] * 12 + ["", " ", " x ", "&amp;lt;", "&#9;", "&", ">", "<", '"', "'", "\n", "]]>", "/"]
+    ["1", "2.5", "é"] * 30
+    + ["", " ", " x ", "&amp;lt;", "&#9;", "&", ">", "<", '"', "'", "\n", "]]>", "/"]
+    + ["a\r\n\tb", "\r", "&#x1F600;&#38;", "&#0;", "&am", "--", "<!--", "<![CDATA[", "\x01"]
 )
 
 
 @settings(max_examples=300)
-@given(st.lists(st.sampled_from(XML_SHAPES), min_size=1, max_size=3), st.data(), st.sampled_from([100, 300, 900]))
-def test_the_fast_paths_for_xml_agree_with_the_exact_path(shapes, data, chunk_bytes):
+@given(
+    st.lists(st.sampled_from(XML_SHAPES), min_size=1, max_size=4),
+    st.data(),
+    st.sampled_from([100, 300, 900]),
+    st.sampled_from(["g/r", "r,k"]),
+)
+def test_the_fast_paths_for_xml_agree_with_the_exact_path(shapes, data, chunk_bytes, path):
     parts = data.draw(st.lists(st.tuples(st.sampled_from(shapes), XML_VALUES, XML_VALUES), min_size=5, max_size=40))
-    content = ("<l><g>\n" + "".join(shape.format(a, b) + "\n" for shape, a, b in parts) + "</g></l>").encode()
+    body = "".join(shape.format(a, b) + "\n" for shape, a, b in parts)
+    content = f'<l><g>\n<r a="1"/>{body}</g></l>'.encode()
     with patch.object(streams, "CHUNK_BYTES", chunk_bytes):
-        fast = outcome(xml.read(Stream.of_bytes("a.xml", content), "g/r")) if b"\n<r" in content else None
-    with patch.object(xml, "find_run", lambda *_: None):
-        assert fast is None or fast == outcome(xml.read(Stream.of_bytes("a.xml", content), "g/r"))
+        fast = outcome(xml.read(Stream.of_bytes("a.xml", content), path))
+        with patch.object(xml, "find_run", lambda *_: None):
+            assert fast == outcome(xml.read(Stream.of_bytes("a.xml", content), path))
 
 
 CELLS = [

@@ -5,7 +5,7 @@ import pytest
 
 from extractors.errors import AmbiguousInput, InvalidConfig, MalformedInput, NoData
 from extractors.formats import stream as streams
-from extractors.formats.xml import reader
+from extractors.formats.xml import choice, reader
 from extractors.formats.xml.parser import Parser
 from tests.support.files import SECOND, T0, extract
 
@@ -100,11 +100,34 @@ def test_one_record(read, xml):
 
 
 @pytest.mark.parametrize("count", [2, 3000])
-def test_two_kinds_of_record_are_ambiguous_however_late(tmp_path, count):
-    xml = f"<l>{''.join(records(count))}<e {A}/><e {B}/></l>"
-    with pytest.raises(AmbiguousInput, match=r"'l/s', 'l/e'\. Set RECORDS_PATH"):
+def test_kinds_of_record_that_name_their_time_alike_make_one_table(tmp_path, count):
+    xml = f'<l><all>{"".join(records(count))}</all><events><e {A} why="hot"/><e {B}/></events></l>'
+    found = extract(tmp_path, "a.xml", xml).columns
+    assert {name: values[-3:] for name, values in found.items()} == {
+        "timestamp": [T0 + (count - 1) * SECOND, *TWO],
+        "v": [count - 1, None, None],
+        "why": [None, "hot", None],
+        "element": ["s", "e", "e"],
+    }
+    assert extract(tmp_path, "a.xml", xml, records_path="e").columns == {"timestamp": TWO, "why": ["hot", None]}
+
+
+def test_a_kind_that_first_shows_far_into_the_file_must_be_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(choice, "_SAMPLE_SIZES", (100, 200))
+    xml = f"<l>{''.join(records(20))}<e {A}/><e {B}/></l>"
+    with pytest.raises(AmbiguousInput, match=r"'l/s', 'l/e'\. Set RECORDS_PATH .* to 's,e'"):
         extract(tmp_path, "a.xml", xml)
-    assert extract(tmp_path, "a.xml", xml, records_path="e").columns == {"timestamp": TWO}
+    assert extract(tmp_path, "a.xml", xml, records_path="s,e").columns["element"] == ["s"] * 20 + ["e"] * 2
+
+
+def test_kinds_with_other_names_for_their_time_are_ambiguous(read):
+    with pytest.raises(AmbiguousInput, match="'l/s', 'l/e'"):
+        read(f'<l><s {A}/><s {B}/><e date="2024-05-14"/><e date="2024-05-15"/></l>')
+
+
+def test_a_record_in_a_comment_is_not_read_after_damage(read):
+    xml = f"<l>{''.join(records(3))}<s {A}><v>&</v></s><!-- <s {A}><v>9</v></s> --><s {B}><v>3</v></s></l>"
+    assert read(xml, on_bad_record="reject")["v"] == [0, 1, 2, 3]
 
 
 def test_a_lone_record_under_another_parent_is_not_dropped(read):
@@ -199,14 +222,25 @@ def test_a_log_with_bracketed_levels_is_not_xml(tmp_path):
     assert extract(tmp_path, "a.log", "<info> started up\n<warn> hot\n").columns["line"][1] == "<warn> hot"
 
 
-@pytest.mark.parametrize("optional", ["<w>1</w>", ""])
-def test_the_parser_sees_little_of_a_large_file(tmp_path, monkeypatch, optional):
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda n, line: line,
+        lambda n, line: line.replace("</s>", "<w>1</w>" * (n % 3) + "</s>"),
+        lambda n, line: line.replace("</s>", "".join(f"<b{bit}/>" for bit in range(15) if n >> bit & 1) + "</s>"),
+        lambda n, line: line.replace("</s>", "<w><![CDATA[<a & b>]]>&#233;\r\n.</w></s><!-- <w/> -->"),
+        lambda n, line: line.replace("<s ", "<e ").replace("</s>", "</e>") if n % 3 else line,
+        lambda n, line: f'</g><g id="{n}"><rig>a</rig>{line}' if n % 4 == 3 else line,
+    ],
+    ids=["uniform", "optional", "all different", "sections", "two kinds", "small groups"],
+)
+def test_the_parser_sees_little_of_a_large_file(tmp_path, monkeypatch, change):
     fed, feed = [], Parser.feed
     monkeypatch.setattr(
         Parser, "feed", lambda self, data, final=False: (fed.append(len(data)), feed(self, data, final))
     )
-    lines = [line.replace("</s>", optional * (n % 3) + "</s>") for n, line in enumerate(records(20_000))]
-    assert extract(tmp_path, "a.xml", f"<l>{''.join(lines)}</l>").columns["v"] == list(range(20_000))
+    lines = map(change, range(10_000), records(10_000))
+    assert extract(tmp_path, "a.xml", f"<l><g>{''.join(lines)}</g></l>").columns["v"] == list(range(10_000))
     assert sum(fed) < 20_000
 
 
@@ -224,8 +258,7 @@ def test_a_value_that_comes_again_between_records_holds_for_those_after_it(read)
 
 def test_one_record_of_another_kind_is_not_left_out(read):
     log = "".join(records(40))
-    with pytest.raises(AmbiguousInput, match="log/error"):
-        read(f'<log>{log}<error {B} text="boom"/>{log}</log>')
+    assert read(f'<log>{log}<error {B} text="boom"/>{log}</log>')["text"] == [None] * 40 + ["boom"] + [None] * 40
     assert len(read(f'<log><start {A} by="me"/>{log}<end {B}/></log>')["v"]) == 40
 
 

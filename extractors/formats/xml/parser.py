@@ -1,6 +1,7 @@
 """The exact path: expat's events to flat records, each with the values of the elements around it."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 from xml.parsers import expat
@@ -16,9 +17,9 @@ Fields = dict[str, str | None]
 
 SPACE = " \t\r\n"
 # More than this around the records is no description of them. It is counted as left out.
-_MOST_CARRIED = 100
+MOST_CARRIED = 100
 _MOST_TEXT_PIECES = 3
-_NOT_DATA = re.compile(r"xmlns(?::|$)|[^:]+:(?:nil|schemaLocation|noNamespaceSchemaLocation)$|xml:space$")
+NOT_DATA = re.compile(r"xmlns(?::|$)|[^:]+:(?:nil|schemaLocation|noNamespaceSchemaLocation)$|xml:space$")
 # Unless a document stands alone, expat drops entities that it does not know, in case an outer DTD declares them.
 _DECLARATION = b'<?xml version="1.0" standalone="yes"?>'
 
@@ -28,6 +29,7 @@ class Record:
     fields: Fields
     around: tuple[Fields, Fields]
     """The values of the root, and those of the other elements that enclose it."""
+    tag: str
     start: int
     end: int = 0
 
@@ -52,10 +54,10 @@ class Enclosing:
 class Parser:
     """Offsets count from the first byte fed since `restart`."""
 
-    def __init__(self, name: str, choice: Choice) -> None:
+    def __init__(self, name: str, choice: Choice, enclosing: Sequence[Enclosing] = ()) -> None:
         self._name, self._choice = name, choice
         self.records: list[Record] = []
-        self.enclosing: list[Enclosing] = []
+        self.enclosing = list(enclosing)
         self.tags: dict[str, None] = {}
         """Some of the tags seen outside records, for a message."""
         self.record_tag: str | None = None
@@ -90,10 +92,14 @@ class Parser:
         """Of the event being handled, of an error, or else of the first byte that expat has not finished with."""
         return max(self._expat.CurrentByteIndex - self._origin, 0)
 
-    def is_before_record(self, tag: str) -> bool:
-        """Whether a start tag fed now would begin a record."""
-        idle = self.record is None and not self._in_cdata and self.offset == self._fed
-        return idle and self._choice.matches(self._path_to(tag))
+    @property
+    def is_idle(self) -> bool:
+        """Whether a tag fed now would be read as one, outside any record."""
+        return self.record is None and not self._in_cdata and self.offset == self._fed
+
+    @property
+    def path(self) -> Path:
+        return self.enclosing[-1].path if self.enclosing else ()
 
     def around_record(self) -> tuple[Fields, Fields]:
         if self._around is None:
@@ -104,16 +110,13 @@ class Parser:
                     _put(self._around[depth > 0], f"{element.path[-1]}.{name}", value)
         return self._around
 
-    def _path_to(self, tag: str) -> Path:
-        return (*(self.enclosing[-1].path if self.enclosing else ()), local_name(tag))
-
     def _handle_outside(self) -> None:
         parser = self._expat
         parser.StartElementHandler, parser.EndElementHandler = self._start_outside, self._end_outside
         parser.CharacterDataHandler = self._text_outside
 
     def _start_outside(self, tag: str, attributes: dict[str, str]) -> None:
-        path = self._path_to(tag)
+        path = (*self.path, local_name(tag))
         if self._choice.matches(path):
             self._start_record(tag, attributes)
             return
@@ -145,7 +148,7 @@ class Parser:
             del parent.fields[key]
             self.left_out += key not in parent.carried
             parent.carried.discard(key)
-        if len(parent.fields) >= _MOST_CARRIED or not values.keys().isdisjoint(parent.fields):
+        if len(parent.fields) >= MOST_CARRIED or not values.keys().isdisjoint(parent.fields):
             self.left_out += len(values)
         elif values:
             parent.fields.update(values)
@@ -155,10 +158,10 @@ class Parser:
         times = {name for name, value in element.fields.items() if "." not in name and is_timely(name, value)}
         if not self._choice.timed or times:
             # Among the records, and timed as they are, even one element is a record of another kind.
-            is_among = parent.holds_records and parent.path == self._choice.steps[:-1]
+            is_among = parent.holds_records and any(parent.path == path[:-1] for path in self._choice.paths)
             is_alike = is_among and len(element.fields) > 1 and not times.isdisjoint(self._record_fields)
-            if is_alike or element.path[-1] in parent.children or element.path[-1] == self._choice.steps[-1]:
-                raise several_kinds(self._name, [self._choice.steps, element.path])
+            if is_alike or element.path[-1] in parent.children or element.path[-1] in self._choice.tags:
+                raise several_kinds(self._name, [*self._choice.paths, element.path])
             if len(parent.children) < limits.COLUMNS:
                 parent.children.add(element.path[-1])
 
@@ -166,7 +169,7 @@ class Parser:
         """The handlers are closures over local variables, because they run for every element of the file."""
         fields: Fields = {}
         self._record_fields = fields
-        self.record = record = Record(fields, self.around_record(), self.offset)
+        self.record = record = Record(fields, self.around_record(), tag, self.offset)
         self.record_tag, names, parser = tag, self._names, self._expat
         self._put_attributes(fields, "", attributes)
         taken, repeats = set(fields), dict[str, int]()
@@ -211,7 +214,7 @@ class Parser:
 
     def _put_attributes(self, fields: Fields, prefix: str, attributes: dict[str, str]) -> None:
         for key, value in attributes.items():
-            if name := self._names.get(key) or ("" if _NOT_DATA.match(key) else self._column_name(key)):
+            if name := self._names.get(key) or ("" if NOT_DATA.match(key) else self._column_name(key)):
                 _put(fields, prefix + name, value.strip(SPACE) or None)
 
     def _column_name(self, tag: str) -> str:

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from xml.parsers.expat import ErrorString, ExpatError, errors
 
@@ -16,8 +16,8 @@ from extractors.formats.blocks import Block, Locator, count_line_breaks, known_s
 from extractors.formats.decoding import require_utf8
 from extractors.formats.nested import LEFT_OUT, by_column, is_timely
 from extractors.formats.stream import Stream
-from extractors.formats.xml.choice import Choice, guess, local_name
-from extractors.formats.xml.parser import Fields, Parser, Record, entity_bomb
+from extractors.formats.xml.choice import Choice, Path, guess, local_name
+from extractors.formats.xml.parser import Enclosing, Fields, Parser, Record, entity_bomb
 from extractors.formats.xml.runs import Run, find_run
 from extractors.table import arrays
 from extractors.table.batch import Batch, Chunk, Column, Reject, Written
@@ -33,6 +33,7 @@ _NEXT_DOCUMENT = (errors.XML_ERROR_JUNK_AFTER_DOC_ELEMENT, errors.XML_ERROR_MISP
 _FIRST_PIECE_BYTES = 1 << 10
 _PIECES_PER_CHUNK = 4  # records as Python objects take far more memory than their text
 _LEAST_RUNS_PER_CHUNK = 32
+_KIND = "element"
 
 
 def read(stream: Stream, records_path: str | None) -> Iterator[Chunk]:
@@ -48,18 +49,33 @@ def read(stream: Stream, records_path: str | None) -> Iterator[Chunk]:
     yield Batch({}, 0, counts=+Counter({LEFT_OUT: parser.left_out + len(document.root_left_out)}))
 
 
+@dataclass(frozen=True)
+class _Setting:
+    """Where in the document a run stands."""
+
+    choice: Choice
+    open_elements: tuple[tuple[str, Path, Fields], ...]
+    around: Fields
+    has_own_time: bool
+
+    def enclosing(self) -> list[Enclosing]:
+        return [Enclosing(tag, path, dict(fields)) for tag, path, fields in self.open_elements]
+
+
 class _Document:
-    def __init__(self, stream: Stream, choice: Choice, first_line: int = 1) -> None:
+    def __init__(self, stream: Stream, choice: Choice, first_line: int = 1, setting: _Setting | None = None) -> None:
         self._stream, self._choice = stream, choice
-        self.parser = Parser(stream.name, choice)
+        self.parser = Parser(stream.name, choice, setting.enclosing() if setting else ())
         self._held = Block(stream.name, b"", first_line)
         """What has been fed and may be needed again: the record that is open, and any unfinished tag."""
         self._held_at = 0
         self._doctype = b""
-        self._has_own_time: bool | None = None
+        self._has_own_time = setting.has_own_time if setting else None
+        self._group: re.Pattern[bytes] | None = None
+        """Finds the start of the next group, while records come in groups too small to be runs."""
         self.root_left_out: set[str] = set()
-        last_step = re.escape(choice.steps[-1].encode()) if choice.steps else rb"[^\s<>/!?]+"
-        self._record_start = re.compile(rb"<((?:[^\s<>/:!?]+:)?%b)[\s/>]" % last_step)
+        tags = b"|".join(re.escape(tag.encode()) for tag in sorted(choice.tags)) or rb"[^\s<>/!?]+"
+        self._record_start = re.compile(rb"<((?:[^\s<>/:!?]+:)?(?:%b))[\s/>]" % tags)
 
     def chunks(self) -> Iterator[Chunk]:
         self._skip_declaration()
@@ -80,16 +96,29 @@ class _Document:
                 yield batch
 
     def _run(self) -> Run | None:
-        start = self._record_start.match(self._stream.peek(256))
-        if not start or not self.parser.is_before_record(start[1].decode(errors="replace")):
+        parser, ahead = self.parser, self._stream.peek(256)
+        start = (self._group and self._group.match(ahead)) or self._record_start.match(ahead)
+        if not start or not parser.is_idle:
             return None
-        parent = self.parser.enclosing[-1].tag.encode() if self.parser.enclosing else b""
-        return find_run(self._stream.peek(streams.CHUNK_BYTES), parent, streams.CHUNK_BYTES // _LEAST_RUNS_PER_CHUNK)
+        tag, least_bytes = start[1].decode(errors="replace"), streams.CHUNK_BYTES // _LEAST_RUNS_PER_CHUNK
+        is_record = self._choice.matches((*parser.path, local_name(tag)))
+        if not is_record and (start.re is not self._group or not parser.enclosing):
+            return None
+        window = self._stream.peek(streams.CHUNK_BYTES)
+        if is_record and len(parser.enclosing) > 1:
+            parent = parser.enclosing[-1].tag.encode()
+            end = window.find(b"</%b>" % parent)
+            self._group = re.compile(rb"<(%b)[\s>]" % re.escape(parent)) if 0 <= end < least_bytes else None
+            window = window if end < 0 else window[:end]
+        if len(window) < least_bytes:
+            return None
+        return find_run(window, self._choice, parser.path, None if is_record else tag, least_bytes)
 
     def _skip(self, run: Run) -> Chunk:
-        block = replace(self._held, data=run.data)
+        block, around = replace(self._held, data=run.data), self._around(self.parser.around_record())
         self._pass(self._stream.read(len(run.data)))
-        return partial(_run_batch, run, block, self._around(self.parser.around_record()), bool(self._has_own_time))
+        elements = tuple((element.tag, element.path, dict(element.fields)) for element in self.parser.enclosing)
+        return partial(_run_batch, run, block, _Setting(self._choice, elements, around, bool(self._has_own_time)))
 
     def parse(self, size: int) -> tuple[Batch, bool]:
         """Feeds about this many bytes, and says whether the file has ended."""
@@ -117,11 +146,11 @@ class _Document:
         return self._batch(records, blocks, rejects), ended
 
     def _piece(self, size: int) -> bytes:
-        """At least `size` bytes, up to the start of a record if one is near, and else of any tag."""
+        """At least `size` bytes, up to the start of a group or a record if one is near, and else of any tag."""
         reach = size + _FIRST_PIECE_BYTES * 64
         while True:
             window = self._stream.peek(reach)
-            start = self._record_start.search(window, size)
+            start = (self._group and self._group.search(window, size)) or self._record_start.search(window, size)
             end = start.start() if start else window.rfind(b"<", size)
             if end > 0 or len(window) < reach:
                 return self._stream.read(end if end > 0 else len(window))
@@ -158,14 +187,21 @@ class _Document:
     def _end_of_damage(self, start: int) -> int:
         """The next record, or the end of their parent."""
         parent = re.escape(self.parser.enclosing[-1].tag.encode()) if self.parser.enclosing else b"<"
-        boundary = re.compile(self._record_start.pattern + rb"|</%b\s*>" % parent)
-        while not (found := boundary.search(self._held.data, start + 1)):
+        boundary = rb"%b|</%b\s*>" % (self._record_start.pattern, parent)
+        ended = False
+        while True:
+            # A record inside a comment is none. Until the file has ended, a section may yet be closed.
+            cut = rb"(?!)" if ended else rb"\Z"
+            sections = rb"(?s)(?P<section><!--.*?(?:-->|%b)|<!\[CDATA\[.*?(?:\]\]>|%b))|" % (cut, cut)
+            marks = re.compile(sections + boundary).finditer(self._held.data, start + 1)
+            if found := next((mark for mark in marks if not mark["section"]), None):
+                return found.start()
+            if ended:
+                return len(self._held.data)
             if len(self._held.data) - start > limits.RECORD_BYTES:
                 raise record_too_large(self._held.position(start))
-            if not (more := self._stream.read(len(self._held.data) - start + _FIRST_PIECE_BYTES)):
-                return len(self._held.data)
-            self._held = replace(self._held, data=self._held.data + more)
-        return found.start()
+            more = self._stream.read(len(self._held.data) - start + _FIRST_PIECE_BYTES)
+            self._held, ended = replace(self._held, data=self._held.data + more), not more
 
     def _start_again(self, offset: int) -> None:
         self._release(offset)
@@ -182,7 +218,7 @@ class _Document:
         self._held, self._held_at = replace(self._held, data=self._held.data[count:]), self._held_at + count
 
     def _pass(self, data: bytes) -> None:
-        self._held = replace(self._held, first_line=self._held.first_line + (b"\n" in data and count_line_breaks(data)))
+        self._held = replace(self._held, first_line=self._held.first_line + count_line_breaks(data))
 
     def _around(self, around: tuple[Fields, Fields]) -> Fields:
         """The root's values are the same in every row, and are carried only where they may hold the time."""
@@ -199,6 +235,8 @@ class _Document:
         carried = {key: self._around(around) for key, around in distinct.items()}
         batch = Batch(self._columns([record.fields for record in records]), len(records), rejects=rejects)
         around = self._columns([carried[id(record.around)] for record in records])
+        if len(self._choice.tags) > 1:
+            around = {_KIND: Written(arrays.strings([local_name(record.tag) for record in records])), **around}
         spans = [(block, r.start - origin, r.end - origin) for r, (block, origin) in zip(records, blocks, strict=True)]
         batch.locate = partial(_locate, spans)
         return _with_around(batch, around, bool(self._has_own_time))
@@ -207,17 +245,20 @@ class _Document:
         return {name: Written(arrays.strings(values)) for name, values in by_column(records, self._stream.name).items()}
 
 
-def _run_batch(run: Run, block: Block, around: Fields, has_own_time: bool) -> Batch:
-    starts, ends = run.records
-    if (columns := run.columns()) is not None:
-        batch = Batch(columns, len(starts), locate=Locator(block, partial(known_spans, starts, ends)))
-    else:
-        tag = local_name(run.tag.decode())
-        stream = Stream.of_bytes(block.name, b"<_>%b</_>" % run.data)
-        batch = _Document(stream, Choice(("_", tag), guessed=True), block.first_line).parse(len(run.data) + 8)[0]
-    every_row = arrays.from_numpy(np.zeros(batch.rows, np.int32))
-    repeated = {name: Written(arrays.strings([value]).take(every_row)) for name, value in around.items()}
-    return _with_around(batch, dict(repeated), has_own_time)
+def _run_batch(run: Run, block: Block, setting: _Setting) -> Batch:
+    found = run.records.columns()
+    if found is None or not found.of_groups.keys().isdisjoint(setting.around):
+        document = _Document(Stream.of_bytes(block.name, run.data), setting.choice, block.first_line, setting)
+        batch = document.parse(len(run.data))[0]
+        batch.counts = +Counter({LEFT_OUT: document.parser.left_out})
+        return batch
+    columns: dict[str, Column] = {name: Written(text) for name, text in found.own.items()}
+    batch = Batch(columns, len(found.tags), locate=Locator(block, partial(known_spans, *run.record_spans())))
+    every_row = np.zeros(batch.rows, np.int32)
+    around = {_KIND: found.tags} if len(setting.choice.tags) > 1 else {}
+    around |= {name: arrays.take(arrays.strings([value]), every_row) for name, value in setting.around.items()}
+    carried: dict[str, Column] = {name: Written(text) for name, text in (around | found.of_groups).items()}
+    return _with_around(batch, carried, setting.has_own_time)
 
 
 def _with_around(batch: Batch, around: dict[str, Column], has_own_time: bool) -> Batch:
@@ -229,6 +270,7 @@ def _with_around(batch: Batch, around: dict[str, Column], has_own_time: bool) ->
 
 def _locate(spans: list[tuple[Block, int, int]], row: int) -> tuple[str, str]:
     block, start, end = spans[row]
-    if block.data.startswith(b"</", end) and block.data[end - 2 : end] != b"/>":
+    is_one_tag = block.data.endswith(b"/>", start, end) and block.data.count(b"<", start, end) == 1
+    if not is_one_tag:
         end = block.data.find(b">", end) + 1
     return block.position(start), block.data[start:end].decode()

@@ -58,7 +58,7 @@ def _holes_by_name(literals: tuple[bytes, ...]) -> tuple[dict[str, int | None], 
 
 
 def _fields(record: bytes) -> Fields:
-    parser = Parser("", Choice(()))
+    parser = Parser("", Choice())
     try:
         parser.feed(record, final=True)
     except (ExpatError, LimitExceeded):  # the exact path will meet it again, and knows where
