@@ -275,3 +275,12 @@ def test_a_damaged_length_of_an_attribute_is_refused_too(tmp_path):
     path.write_bytes(path.read_bytes().replace(POINTER + heap, struct.pack("<I", 2**32 - 9) + heap))
     with pytest.raises(MalformedInput, match="longer than the heap"):
         extract("hdf5", path)
+
+
+def test_a_damaged_size_of_a_chunk_is_refused_before_memory_is_taken_for_it(tmp_path):
+    path = write_hdf5(tmp_path / "a.h5", {"time": EPOCH, "x": [1, 2, 3]}, compression="gzip")
+    content = bytearray(path.read_bytes())
+    content[content.index(b"TREE\1") + 27] = 0x7F
+    path.write_bytes(content)
+    with pytest.raises(MalformedInput, match="more bytes than the file has"):
+        extract("hdf5", path)

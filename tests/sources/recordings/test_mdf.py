@@ -302,6 +302,69 @@ def test_a_can_logger_s_unsorted_file(tmp_path):
     ]
 
 
+FRAMES = [(n, 0x123, bytes([n, n])) for n in range(1, 9)]
+FRAME_BYTES = 22 + 7
+
+
+@pytest.mark.parametrize("size", [20, 1 << 20])
+@pytest.mark.parametrize(("missing", "zeros", "whole"), [(0, 5000, 8), (1, 0, 7), (7, 0, 7), (12, 0, 7)])
+def test_a_logger_that_lost_power_keeps_its_whole_frames(tmp_path, chunk_bytes, size, missing, zeros, whole):
+    chunk_bytes(size)
+    content = logger_file(FRAMES)
+    columns = extract("mdf", written(tmp_path / "a.mf4", content[: len(content) - missing] + bytes(zeros))).columns
+    assert columns["data"] == [data.hex() for *_, data in FRAMES[:whole]]
+
+
+def test_damage_among_unsorted_records_does_not_silently_end_them(tmp_path):
+    content = logger_file(FRAMES)
+    content[-3 * FRAME_BYTES] = 99
+    path = written(tmp_path / "a.mf4", content)
+    with pytest.raises(MalformedInput, match=f"no record starts {5 * FRAME_BYTES} bytes into"):
+        extract("mdf", path)
+    result = extract("mdf", path, on_bad_record="reject")
+    assert (result.columns["timestamp"], len(result.rejects)) == (every(SECOND, 5, T0 + SECOND), 1)
+
+
+def test_offsets_that_a_logger_left_unset_are_refused(tmp_path):
+    content = logger_file(FRAMES)
+    content[60] |= 0x40
+    assert len(extract("mdf", written(tmp_path / "a.mf4", content)).columns["data"]) == 8
+    for start in range(len(content) - 8 * FRAME_BYTES, len(content), FRAME_BYTES):
+        content[start + 14 : start + 22] = bytes(8)
+    with pytest.raises(MalformedInput, match="Finalize"):
+        extract("mdf", written(tmp_path / "a.mf4", content))
+
+
+@pytest.mark.parametrize("id_bytes", [1, 2])
+def test_unsorted_records_of_version_3(tmp_path, chunk_bytes, id_bytes):
+    chunk_bytes(16)
+    path = write_mdf(tmp_path / "a.mdf", {"rig": [signal("x", np.zeros(9))]}, "3.30")
+    with MDF(path) as mdf:
+        data_group, group = mdf.groups[0].data_group.address, mdf.groups[0].channel_group.address
+    end = path.stat().st_size
+    patched(path, end, b"".join(struct.pack("<Bdd", 7, n, n / 2) + b"\7" * (id_bytes - 1) for n in range(9)))
+    patched(patched(path, data_group + 16, struct.pack("<IHH", end, 1, id_bytes)), group + 16, b"\7\0")
+    assert extract("mdf", path).columns == {"timestamp": every(SECOND, 9), "x": [n / 2 for n in range(9)]}
+
+
+def test_a_list_of_blocks_that_its_logger_never_completed(tmp_path):
+    path = write_mdf(tmp_path / "a.mf4", {"rig": [signal("x", np.zeros(1))]})
+    content = path.read_bytes()
+    first = len(content) + -len(content) % 8
+
+    def records(length, *numbers):
+        return struct.pack("<4s4xQQ", b"##DT", length, 0) + np.repeat(np.array(numbers, float), 2).tobytes()
+
+    def listing(following, *blocks):
+        return struct.pack("<4s4xQQ4QIIQ", b"##DL", 72, 4, following, *blocks, 1, 1, 32)
+
+    chain = listing(first + 128, first + 72, 0, 0) + records(56, 0, 1)
+    chain += listing(0, first + 200, 0, 0) + records(56, 2, 3) + records(24, 4)
+    patched(written(path, content.ljust(first, b"\0") + chain), content.index(b"##DG") + 40, struct.pack("<Q", first))
+    patched(patched(path, 0, b"UnFinMF "), 60, struct.pack("<H", 0b10101))
+    assert extract("mdf", path).columns == {"timestamp": every(SECOND, 5), "x": [0, 1, 2, 3, 4]}
+
+
 def test_text_with_a_numeric_conversion_stays_text(tmp_path):
     identity = {"P1": 0, "P2": 1, "P3": 0, "P4": 0, "P5": 0, "P6": 1}
     path = write_mdf(

@@ -73,8 +73,10 @@ class Tree:
         if missing := [code for code, *_ in filters_of(layout) if not h5py.h5z.filter_avail(code)]:
             return f"it needs HDF5 filter {missing[0]}, which is not installed"
         if item.size and not self._is_cut:
-            if not item.id.get_storage_size():
+            if not (stored := item.id.get_storage_size()):
                 return "it was never written"
+            if stored > self._size:  # HDF5 would make room for it before it noticed
+                raise OSError("a dataset is said to take more bytes than the file has")
             self.recording.require_modest_growth(self._size, item.size * item.dtype.itemsize)
         return None
 

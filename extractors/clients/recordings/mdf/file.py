@@ -3,13 +3,17 @@
 import io
 import shutil
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, redirect_stdout, suppress
 from datetime import UTC, datetime
-from typing import IO, Any, cast
+from typing import IO, Any
 
-from asammdf import MDF
+from asammdf.blocks.mdf_v2 import MDF2
+from asammdf.blocks.mdf_v3 import MDF3
+from asammdf.blocks.mdf_v4 import MDF4
 
+from extractors.clients.recordings.mdf import finalizing
 from extractors.clients.recordings.mdf.links import FIRST_BLOCK, check_version_3, repairs_of
+from extractors.clients.recordings.mdf.sorting import sort
 from extractors.clients.recordings.recording import Recording
 from extractors.errors import MalformedInput
 from extractors.scratch import scratch_file, scratch_root, writing
@@ -31,15 +35,25 @@ def opened(recording: Recording) -> Iterator[Any]:
         repairs = repairs_of(recording, file, size) if is_version_4 else {}
         if not is_version_4:
             check_version_3(recording, file, size, ">" if any(start[24:26]) else "<")
-        if repairs or (is_version_4 and any(start[60:64])):  # asammdf finalizes a logger's file in place
+        to_do = int.from_bytes(start[finalizing.FLAGS], "little") if is_version_4 else 0
+        if repairs or to_do:
             file = stack.enter_context(_copy(file, repairs))
-        file.seek(0)
-        options: dict[str, Any] = {"process_bus_logging": False, "use_display_names": False}
-        mdf = MDF(cast(Any, file), temporary_folder=scratch_root(), **options)
-        stack.callback(mdf.close)
+        if to_do:
+            finalizing.finalize(file, to_do)
+        mdf = stack.enter_context(closing(_parsed(file, start[8:9])))
+        is_damaged = sort(recording, mdf, doubts_offsets=bool(to_do & finalizing.VARYING_OFFSETS)) or bool(repairs)
         for group in mdf.groups:
-            _limit_to_whole_records(recording, group, size, reported=bool(repairs))
+            _limit_to_whole_records(recording, group, size, expected=is_damaged or bool(to_do & finalizing.COUNTS))
         yield mdf
+
+
+def _parsed(file: IO[bytes], version: bytes) -> Any:
+    """The descriptions. asammdf's front, `MDF`, has no way to leave the records unsorted."""
+    kind = type("Unsorted", ({b"4": MDF4, b"2": MDF2}.get(version, MDF3),), {"_sort": lambda *_, **__: None})
+    options = {"process_bus_logging": False, "use_display_names": False, "temporary_folder": scratch_root()}
+    file.seek(0)
+    with redirect_stdout(io.StringIO()):  # it prints tracebacks
+        return kind(file, original_name=None, __internal__=True, **options)
 
 
 def start_time(mdf: Any) -> tuple[int | None, bool]:
@@ -62,7 +76,7 @@ def record_size(group: Any) -> int:
     return int(described.samples_byte_nr + getattr(described, "invalidation_bytes_nr", 0))
 
 
-def _limit_to_whole_records(recording: Recording, group: Any, size: int, reported: bool) -> None:
+def _limit_to_whole_records(recording: Recording, group: Any, size: int, expected: bool) -> None:
     described = group.channel_group
     if getattr(described, "flags", 0) & 1 or not record_size(group):  # values of varying length have no records
         return
@@ -71,7 +85,7 @@ def _limit_to_whole_records(recording: Recording, group: Any, size: int, reporte
         in_file = group.data_location == 0 and not block.block_type
         stored += max(min(block.original_size, size - block.address), 0) if in_file else block.original_size
     if (whole := stored // record_size(group)) < described.cycles_nr:
-        if not reported:
+        if not expected:
             recording.damaged(size, f"the file is cut short after {whole:,} of {described.cycles_nr:,} records")
         described.cycles_nr = whole
 

@@ -6,7 +6,7 @@ from typing import IO
 from extractors.clients.recordings.recording import Recording
 from extractors.errors import MalformedInput
 
-_BLOCK = struct.Struct("<4s4xQQ")
+BLOCK = struct.Struct("<4s4xQQ")
 FIRST_BLOCK = 64
 _LINKS_3 = {b"HD": (4, 8), b"DG": (4, 8), b"CG": (4, 8, 12), b"CN": (4, 8, 12, 20, 218, 222)}
 """Where an MDF 3 block holds its links to other descriptions."""
@@ -34,27 +34,27 @@ def repairs_of(recording: Recording, file: IO[bytes], size: int) -> dict[int, by
         if parent_kind in _CHAINED and not link:
             following[parent] = address
         file.seek(min(address, size))
-        kind, length, count = _BLOCK.unpack(file.read(_BLOCK.size).ljust(_BLOCK.size, b"\xff"))
+        kind, length, count = BLOCK.unpack(file.read(BLOCK.size).ljust(BLOCK.size, b"\xff"))
         if kind == b"##LD":
             raise MalformedInput(
                 f"{recording.name} keeps its samples in MDF 4.2 column lists, which asammdf 8.8 cannot read. "
                 "Save it as MDF 4.1."
             )
         if address + length <= size:
-            if address not in seen and _BLOCK.size + 8 * count <= length:
+            if address not in seen and BLOCK.size + 8 * count <= length:
                 seen.add(address)
                 links = enumerate(struct.unpack(f"<{count}Q", file.read(8 * count)))
                 pending += [(target, kind, address, index, count) for index, target in reversed(list(links)) if target]
             continue
         if not repairs:
             recording.damaged(size)
-        if kind == b"##DT" and address + _BLOCK.size <= size:
+        if kind == b"##DT" and address + BLOCK.size <= size:
             repairs[address + 8] = struct.pack("<Q", size - address)
         elif parent_kind == b"##DL" and link:  # the list ends before this block
-            repairs.setdefault(parent + _BLOCK.size + 8 * parent_links + 4, struct.pack("<I", link - 1))
-            repairs[parent + _BLOCK.size] = bytes(8)
+            repairs.setdefault(parent + BLOCK.size + 8 * parent_links + 4, struct.pack("<I", link - 1))
+            repairs[parent + BLOCK.size] = bytes(8)
         elif parent_kind in (b"##DL", b"##AT", b"##EV") or link in _EXPENDABLE_LINKS.get(parent_kind, ()):
-            repairs[parent + _BLOCK.size + 8 * link] = bytes(8)
+            repairs[parent + BLOCK.size + 8 * link] = bytes(8)
         else:
             raise _cut_early(recording)
     while following:  # asammdf would follow a circle for ever

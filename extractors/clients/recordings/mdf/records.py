@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from extractors.clients.recordings.mdf.blocks import Blocks
 from extractors.clients.recordings.mdf.file import record_size
 from extractors.clients.recordings.mdf.varying import SignalData
 from extractors.table.arrays import Ints, Mask
@@ -49,7 +50,9 @@ class Records:
     def __init__(self, mdf: Any, sample_rate: Any) -> None:
         self._mdf, self._groups, self._rate = mdf, mdf.groups, Fraction(sample_rate or 1)
         self.is_version_4 = mdf.version >= "4"
-        self._signal_data = cache(lambda index, number: SignalData(mdf, index, number))
+        self._signal_data = cache(
+            lambda index, number: SignalData(Blocks(mdf, mdf.groups[index].signal_data[number] or ()))
+        )
 
     def pieces(self, indexes: Sequence[int], rows: int) -> Iterator[dict[int, Piece]]:
         """Of groups that share a master channel. asammdf's public ways would read a group again for each channel."""
@@ -57,13 +60,13 @@ class Records:
         total = min(group.channel_group.cycles_nr for group in groups)
         for group in groups:
             group.read_split_count = rows
-        self._mdf.configure(read_fragment_size=rows * max(record_size(groups[0]), 1))
-        readers = [self._mdf._mdf._load_data(group, record_count=total) for group in groups]
+        self._mdf._read_fragment_size = rows * max(record_size(groups[0]), 1)
+        readers = [self._mdf._load_data(group, record_count=total) for group in groups]
         for start in range(0, total, rows):
             with redirect_stdout(io.StringIO()):  # asammdf prints its speed every ten seconds
                 fragments = zip(indexes, list(map(next, readers)), strict=True)
             yield {index: Piece(start, min(rows, total - start), found) for index, found in fragments}
-            getattr(self._mdf._mdf, "_invalidation_cache", {}).clear()
+            getattr(self._mdf, "_invalidation_cache", {}).clear()
         self._signal_data.cache_clear()
 
     def master(self, index: int) -> Any:
