@@ -192,6 +192,16 @@ class Aws:
         return client
 
 
+def leave_unparsed(client: Any, operation: str) -> None:
+    """Its answers then hold their JSON as `Unparsed`. botocore's parser would take most of a run's time."""
+
+    def set_aside(response_dict: dict[str, Any], customized_response_dict: dict[str, Any], **_: Any) -> None:
+        if response_dict["status_code"] == 200:
+            customized_response_dict["Unparsed"], response_dict["body"] = response_dict["body"], b"{}"
+
+    client.meta.events.register(f"before-parse.*.{operation}", set_aside)
+
+
 def _check_address(request: Any, **_: Any) -> None:
     check_host(urlsplit(request.url).hostname, hosted=True)
 

@@ -13,7 +13,7 @@ from extractors import errors
 from extractors.formats import stream
 from extractors.sources.athena import convert
 from extractors.testing import AuthConformance, Subject, run
-from tests.support.aws import SECRET, moto, pointed_at, refusing_keys  # noqa: F401
+from tests.support.aws import SECRET, athena_call, moto, pointed_at, refusing_keys  # noqa: F401
 from tests.support.files import ROOT, SECOND, T0
 from tests.support.http import Reply, server  # noqa: F401
 from tests.support.servers import free_port, wait_until
@@ -31,20 +31,6 @@ def column_info(columns):
     return [{"Name": name, "Type": kind, "Precision": 38, "Scale": 2} for name, kind in columns.items()]
 
 
-def call_of(seen):
-    """The action and its arguments. Earlier releases of botocore name the action in a header, later ones by path."""
-    if target := seen.headers["X-Amz-Target"]:
-        return target.rpartition(".")[2], seen.json
-    actions = {
-        "/query-executions": "StartQueryExecution",
-        "/query-executions/q1": "GetQueryExecution",
-        "/query-executions/q1/results": "GetQueryResults",
-        "/query-executions/q1/stop": "StopQueryExecution",
-    }
-    query = {name[0].upper() + name[1:]: value for name, value in seen.query.items()}
-    return actions.get(seen.path), seen.json if seen.body else query or {"QueryExecutionId": "q1"}
-
-
 class Athena:
     """Plays Athena and its S3 object. Unlike moto it pages, waits and fails."""
 
@@ -58,10 +44,10 @@ class Athena:
         server.route("/results/q1.csv", self.object)
 
     def calls(self, action):
-        return [arguments for name, arguments in map(call_of, self.server.requests) if name == action]
+        return [arguments for name, arguments in map(athena_call, self.server.requests) if name == action]
 
     def answer(self, seen):
-        action, arguments = call_of(seen)
+        action, arguments = athena_call(seen)
         if action == "GetQueryExecution":
             execution = {
                 "QueryExecutionId": "q1",

@@ -7,7 +7,7 @@ from decimal import Decimal
 
 import bson
 import pytest
-from bson import Binary, Code, DatetimeMS, Decimal128, Int64, MaxKey, ObjectId, Regex, Timestamp
+from bson import Binary, Code, DatetimeMS, DBRef, Decimal128, Int64, MaxKey, ObjectId, Regex, Timestamp
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -102,6 +102,25 @@ class TestConformance(AuthConformance):
         (
             [[ObjectId(ID), Decimal128(LONG), {"at": at(0)}, None, Binary.from_uuid(UUID)], []],
             [f'["{ID}",{LONG},{{"at":"2024-05-14T08:00:00Z"}},null,"{UUID}"]', "[]"],
+        ),
+        (
+            [
+                [
+                    b"\0\xff",
+                    Binary(b"\1", 128),
+                    Int64(5),
+                    2.0,
+                    Code("f"),
+                    DBRef("c", 1),
+                    Timestamp(5, 1),
+                    Decimal128("NaN"),
+                ]
+            ],
+            ['["00ff","01",5,2.0,"f",{"$ref":"c","$id":1},{"$timestamp":{"t":5,"i":1}},NaN]'],
+        ),
+        (
+            [[math.nan], [0.5], [{"a": -math.inf}], [1e-5, b"\1"], [1e16]],
+            ["[NaN]", "[0.5]", '[{"a":-Infinity}]', '[1e-05,"01"]', "[1e+16]"],
         ),
         (
             [Regex("^a", "i"), Timestamp(5, 1), MaxKey(), Code("f")],
@@ -291,3 +310,12 @@ def test_an_error_in_a_later_reply_is_the_servers_own(store):
     store.add(*range(9))
     with pytest.raises(RequestRejected, match="zero"):
         store.extract(query={"$expr": {"$divide": [1, {"$subtract": ["$n", 8]}]}}, batch_size=2)
+
+
+@given(
+    st.lists(st.lists(VALUES | st.floats() | st.floats(-1e20, 1e20) | st.binary(max_size=3), max_size=4), min_size=1)
+)
+def test_arrays_are_spelled_as_those_of_records_are(lists):
+    records = [{"v": items} for items in lists]
+    [(data, starts)] = documents.blocks(b"".join(map(bson.encode, records)))
+    assert as_text(documents.decode(data, starts, False).columns["v"]) == as_text(from_records(records).columns["v"])

@@ -58,3 +58,17 @@ def aws_error(code, message="No.", status=400):
 def refusing_keys(server):
     """moto takes any credentials, so this server refuses them instead."""
     return pointed_at(server.route("/*", aws_error("UnrecognizedClientException", "The security token is invalid.")))
+
+
+def athena_call(seen):
+    """The action and its arguments. Earlier releases of botocore name the action in a header, later ones by path."""
+    if target := seen.headers["X-Amz-Target"]:
+        return target.rpartition(".")[2], seen.json
+    actions = {
+        "/query-executions": "StartQueryExecution",
+        "/query-executions/q1": "GetQueryExecution",
+        "/query-executions/q1/results": "GetQueryResults",
+        "/query-executions/q1/stop": "StopQueryExecution",
+    }
+    query = {name[0].upper() + name[1:]: value for name, value in seen.query.items()}
+    return actions.get(seen.path), seen.json if seen.body else query or {"QueryExecutionId": "q1"}

@@ -24,6 +24,11 @@ _CASTS = {
 _MOST_DECIMAL_DIGITS = 38
 
 
+def parsed_as(info: ColumnInfo) -> pa.DataType:
+    """What `typed_batch` takes in place of text, from a parser that can give it."""
+    return _CASTS.get(info["Type"].lower(), pa.string())
+
+
 def typed_batch(texts: Sequence[pa.Array], columns: Sequence[ColumnInfo]) -> Batch:
     typed = {}
     for name, text, info in zip(unique_names(info["Name"] for info in columns), texts, columns, strict=True):
@@ -52,8 +57,8 @@ def _typed(text: pa.Array, info: ColumnInfo) -> Column:
 
 
 def _times(text: pa.Array, zone: str | None) -> pa.Array:
-    iso = pc.replace_substring(text, " ", "T", max_replacements=1)
-    return first_that_fits(iso, [pa.timestamp("us", zone), pa.timestamp("ns", zone)])
+    times = first_that_fits(text, [pa.timestamp("us", zone), pa.timestamp("ns", zone)])
+    return pc.replace_substring(text, " ", "T", max_replacements=1) if times is text else times
 
 
 def _with_offsets(text: pa.Array, name: str) -> pa.Array:

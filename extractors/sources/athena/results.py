@@ -1,6 +1,5 @@
 """A finished query's rows: from its result object in S3, or else page by page from the API."""
 
-import io
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from functools import partial
@@ -14,9 +13,10 @@ import pyarrow.csv as csv
 from extractors.errors import AccessDenied, MalformedInput, SourceNotFound, SourceUnavailable, shown
 from extractors.formats.blocks import LF, QUOTE, Block, line_blocks
 from extractors.formats.stream import CHUNK_BYTES, Stream
-from extractors.runtime.aws import Aws, aws_errors
+from extractors.runtime.aws import Aws, aws_errors, leave_unparsed
 from extractors.runtime.run import Run
-from extractors.sources.athena.columns import ColumnInfo, typed_batch
+from extractors.sources.athena.columns import ColumnInfo, parsed_as, typed_batch
+from extractors.sources.athena.pages import paged_batches, pages
 from extractors.sources.athena.query import AthenaSettings, execute, start_request
 from extractors.table import arrays
 from extractors.table.batch import Batch, Chunk, Table
@@ -38,9 +38,10 @@ def check(settings: AthenaSettings, run: Run) -> str:
 
 def _chunks(aws: Aws, athena: Any, execution: Mapping[str, Any], settings: AthenaSettings, run: Run) -> Iterator[Chunk]:
     query_id = execution["QueryExecutionId"]
+    leave_unparsed(athena, "GetQueryResults")
     location = execution.get("ResultConfiguration", {}).get("OutputLocation", "")
     if location.endswith(f"{query_id}.csv"):  # not so for SHOW and DESCRIBE, or for results that Athena manages
-        columns = _columns(next(_pages(athena, query_id, 1)))
+        columns = next(pages(athena, query_id, 1)).columns
         with closing(_download(aws.client("s3"), location, settings.max_attempts)) as download:
             try:
                 first = next(download, b"")
@@ -51,7 +52,7 @@ def _chunks(aws: Aws, athena: Any, execution: Mapping[str, Any], settings: Athen
                 for block in line_blocks(Stream.of_blocks(location, chain([first], download)), find_end=_record_end):
                     yield partial(_parse, block, columns)
                 return
-    yield from _api_batches(_pages(athena, query_id, settings.page_size), execution.get("StatementType") == "DML")
+    yield from paged_batches(pages(athena, query_id, settings.page_size), execution.get("StatementType") == "DML")
 
 
 def _download(s3: Any, location: str, attempts: int) -> Generator[bytes]:
@@ -90,11 +91,16 @@ def _parse(block: Block, columns: Sequence[ColumnInfo]) -> Batch:
     try:
         # Only an unquoted empty field is null, and an empty line is a row of one null.
         table = csv.read_csv(
-            io.BytesIO(block.data),
-            csv.ReadOptions(column_names=names, use_threads=False, block_size=len(block.data) + 1),
+            pa.BufferReader(block.data),
+            csv.ReadOptions(
+                column_names=names,
+                use_threads=False,
+                block_size=len(block.data) + 1,
+                skip_rows_after_names=int(block.first_line == 1),
+            ),
             csv.ParseOptions(newlines_in_values=True, ignore_empty_lines=False),
             csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.string()),
+                column_types=dict(zip(names, map(parsed_as, columns), strict=True)),
                 null_values=[""],
                 strings_can_be_null=True,
                 quoted_strings_can_be_null=False,
@@ -102,33 +108,4 @@ def _parse(block: Block, columns: Sequence[ColumnInfo]) -> Batch:
         )
     except pa.ArrowInvalid as error:
         raise MalformedInput(f"{block.name} is damaged at or after line {block.first_line}: {shown(error)}") from None
-    header = 1 if block.first_line == 1 else 0
-    return typed_batch([arrays.single(column)[header:] for column in table.columns], columns)
-
-
-def _pages(athena: Any, query_id: str, size: int) -> Iterator[Mapping[str, Any]]:
-    request = {"QueryExecutionId": query_id, "MaxResults": size}
-    while True:
-        with aws_errors(f"the result of the query {query_id}"):
-            page = athena.get_query_results(**request)
-        yield page["ResultSet"]
-        if not page.get("NextToken"):
-            return
-        request["NextToken"] = page["NextToken"]
-
-
-def _columns(page: Mapping[str, Any]) -> list[ColumnInfo]:
-    return list(page.get("ResultSetMetadata", {}).get("ColumnInfo", []))
-
-
-def _api_batches(pages: Iterator[Mapping[str, Any]], may_have_header: bool) -> Iterator[Batch]:
-    for number, page in enumerate(pages):
-        rows = [[cell.get("VarCharValue") for cell in row.get("Data", [])] for row in page.get("Rows", [])]
-        if number == 0:
-            columns = _columns(page)
-            if may_have_header and rows[:1] == [[info["Name"] for info in columns]]:
-                del rows[0]
-        if any(len(row) > len(columns) for row in rows):
-            raise MalformedInput(f"Athena sent a row with more values than its {len(columns)} columns.")
-        padded = [row + [None] * (len(columns) - len(row)) for row in rows]  # DESCRIBE fills only the first
-        yield typed_batch([arrays.strings([row[index] for row in padded]) for index in range(len(columns))], columns)
+    return typed_batch(list(map(arrays.single, table.columns)), columns)

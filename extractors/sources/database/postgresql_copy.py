@@ -18,7 +18,7 @@ _HEADER_BYTES, _TRAILER_BYTES = 19, 2
 _WAIT_SECONDS = 0.5  # TLS may hold bytes that the socket no longer shows
 
 
-def copied(connection: psycopg.Connection[Any], query: str, block_bytes: int) -> Iterator[tuple[bytes, Ints]]:
+def copied(connection: psycopg.Connection[Any], query: str, block_bytes: int) -> Iterator[tuple[bytearray, Ints]]:
     """Blocks of whole rows, each with the positions at which its rows start."""
     libpq, command = connection.pgconn, f"COPY ({query}) TO STDOUT (FORMAT binary)"
     with selectors.DefaultSelector() as selector, connection.cursor().copy(command.encode()):
@@ -27,7 +27,7 @@ def copied(connection: psycopg.Connection[Any], query: str, block_bytes: int) ->
         for data, sizes in _messages(libpq, wait, block_bytes):
             edges, header = np.maximum(np.cumsum([0, *sizes]), header), 0
             if len(starts := edges[:-1][np.diff(edges) > _TRAILER_BYTES]):
-                yield bytes(data), starts
+                yield data, starts
         _finish(libpq, wait)
 
 

@@ -32,7 +32,7 @@ def selected(column: str, field: Field) -> str:
     return _SELECTED_AS.get(field.type, _AS_PRINTED).format(column)
 
 
-def decode(data: bytes, starts: Ints, fields: Sequence[Field], keep_types: bool) -> Batch:
+def decode(data: bytearray, starts: Ints, fields: Sequence[Field], keep_types: bool) -> Batch:
     wire, ends = Wire(data), starts + _COUNT_BYTES
     columns: dict[str, Column] = {}
     for name, field in zip(output_names(fields), fields, strict=True):

@@ -12,10 +12,11 @@ from pydantic import AfterValidator, Field, model_validator
 
 from extractors.errors import InvalidConfig, SourceUnavailable, shown
 from extractors.model import Model, Pairs
-from extractors.runtime.aws import Aws, AwsOptions, aws_errors
+from extractors.runtime.aws import Aws, AwsOptions, aws_errors, leave_unparsed
 from extractors.runtime.run import Run
 from extractors.runtime.settings import Count, Document, ManifestSettings
-from extractors.sources.dynamodb.attributes import parse_items, tagged
+from extractors.sources.dynamodb.attributes import tagged
+from extractors.sources.dynamodb.items import parse_items
 from extractors.table.batch import Chunk, Table
 
 _MOST_SEGMENTS = 1_000_000  # DynamoDB's limit
@@ -67,7 +68,7 @@ def read(settings: DynamoDbSettings, run: Run) -> Iterator[Table]:
         for segment in range(first, first + settings.segments)
     )
     client = Aws(settings, run).client("dynamodb")
-    client.meta.events.register("before-parse.dynamodb.Scan", _keep_unparsed)
+    leave_unparsed(client, "Scan")
     name = settings.table_name.rpartition("/")[2]  # of an ARN
     yield Table(name, _pages(client, scans, f"the table {shown(settings.table_name)}"), live=True)
 
@@ -94,12 +95,6 @@ def _request(settings: DynamoDbSettings) -> dict[str, Any]:
         "ExpressionAttributeValues": settings.expression_attribute_values,
     }
     return {name: value for name, value in request.items() if value}
-
-
-def _keep_unparsed(response_dict: dict[str, Any], customized_response_dict: dict[str, Any], **_: Any) -> None:
-    """botocore's parser would take most of a scan's time."""
-    if response_dict["status_code"] == 200:
-        customized_response_dict["Unparsed"], response_dict["body"] = response_dict["body"], b"{}"
 
 
 def _pages(client: Any, scans: Iterator[dict[str, Any]], what: str) -> Iterator[Chunk]:

@@ -1,22 +1,18 @@
 """The BSON values of one field as a column."""
 
-import uuid
-from decimal import Decimal
 from typing import Any, NamedTuple
 
 import bson
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from bson import json_util
-from bson.codec_options import CodecOptions, DatetimeConversion
 
 from extractors.clients.databases import values
 from extractors.clients.databases.values import Wire
+from extractors.sources.mongodb.objects import arrays_as_json, as_extended_json, decode_values
 from extractors.table import arrays
 from extractors.table.arrays import Bytes, Ints
 from extractors.table.batch import Column, Syntax, Written
-from extractors.table.flatten import from_values
 from extractors.table.text import as_text
 
 DOUBLE, STRING, DOCUMENT, ARRAY, BINARY, UNDEFINED, OBJECT_ID, BOOLEAN, DATE, NULL, REGEX = range(1, 12)
@@ -24,10 +20,8 @@ INT32, INT64, DECIMAL = 16, 18, 19
 
 _NUMBERS = {DOUBLE: "<f8", INT32: "<i4", INT64: "<i8"}
 _UNQUOTED = (*_NUMBERS, DECIMAL, ARRAY)
-_UUID_SUBTYPE = 4
 _DECIMAL_BIAS = 6176
 _COEFFICIENT_BITS = 49  # in the high word of a Decimal128
-_CODEC: CodecOptions[Any] = CodecOptions(datetime_conversion=DatetimeConversion.DATETIME_MS)
 
 
 class Elements(NamedTuple):
@@ -82,15 +76,13 @@ def _read(wire: Wire, code: int, elements: Elements, name: str) -> pa.Array:
         return _decimals(wire, elements)
     if code == BINARY:
         text = as_text(wire.binary(starts + 5, ends))
-        is_uuid = arrays.from_numpy((wire.bytes[starts + 4] == _UUID_SUBTYPE) & (ends - starts == 21))
-        return pc.if_else(is_uuid, pc.replace_substring_regex(text, "^(.{8})(.{4})(.{4})(.{4})", r"\1-\2-\3-\4-"), text)
+        is_uuid = (wire.bytes[starts + 4] == bson.UUID_SUBTYPE) & (ends - starts == 21)
+        return pc.coalesce(values.spread(values.uuids(arrays.keep(text, is_uuid)), is_uuid), text)
     try:
-        decoded = _decoded(wire, elements)
+        decoded = decode_values(wire, *elements[1:])
     except bson.InvalidBSON:
         raise values.not_text(name) from None
-    if code == ARRAY:
-        return as_text(from_values(list(map(_plain, decoded))))
-    return arrays.strings([value if type(value) is str else _extended_json(value) for value in decoded])
+    return arrays_as_json(decoded) if code == ARRAY else arrays.strings(list(map(as_extended_json, decoded)))
 
 
 def _decimals(wire: Wire, elements: Elements) -> pa.Array:
@@ -99,9 +91,9 @@ def _decimals(wire: Wire, elements: Elements) -> pa.Array:
     scales = _DECIMAL_BIAS - (high >> np.uint64(_COEFFICIENT_BITS) & np.uint64(0x3FFF)).astype(np.int64)
     coefficients = np.stack([low, high & np.uint64((1 << _COEFFICIENT_BITS) - 1)], axis=1)
     rare = (scales < 0) | (scales > 38)  # which takes in NaN and the infinities
-    parts = [values.spread(arrays.strings(list(map(str, _decoded(wire, elements.only(rare))))), rare)] * bool(
-        rare.any()
-    )
+    parts = []
+    if rare.any():
+        parts.append(values.spread(arrays.strings(list(map(str, decode_values(wire, *elements.only(rare)[1:])))), rare))
     for scale in np.unique(scales[~rare]).tolist():
         rows = scales == scale
         digits = pa.Array.from_buffers(
@@ -110,33 +102,3 @@ def _decimals(wire: Wire, elements: Elements) -> pa.Array:
         signed = pc.if_else(arrays.from_numpy(high[rows] >> np.uint64(63) > 0), pc.negate(digits), digits)
         parts.append(values.spread(as_text(signed), rows))
     return pc.coalesce(*parts)
-
-
-def _decoded(wire: Wire, elements: Elements) -> list[Any]:
-    """Values that have no fixed layout, read by the driver as the one field of a document each."""
-    documents = (
-        (end - start + 7).to_bytes(4, "little") + bytes((code, 0)) + wire.data[start:end] + b"\0"
-        for code, start, end in zip(*(part.tolist() for part in elements[1:]), strict=True)
-    )
-    return [document[""] for document in bson.decode_all(b"".join(documents), _CODEC)]
-
-
-def _plain(value: Any) -> Any:
-    """A value inside an array, spelled as it would be in a column of its own."""
-    if isinstance(value, list):
-        return list(map(_plain, value))
-    if isinstance(value, dict | bson.DBRef):
-        return {key: _plain(item) for key, item in (value if isinstance(value, dict) else value.as_doc()).items()}
-    if isinstance(value, bson.DatetimeMS):
-        return values.iso_text(*divmod(int(value) * 1000, values.DAY_MICROSECONDS), zoned=True)
-    if isinstance(value, bson.Decimal128):
-        return Decimal(str(value))
-    if isinstance(value, bson.Binary) and value.subtype == _UUID_SUBTYPE and len(value) == 16:
-        return uuid.UUID(bytes=bytes(value))
-    if isinstance(value, bson.Regex | bson.Timestamp | bson.MinKey | bson.MaxKey):
-        return json_util.default(value)
-    return value
-
-
-def _extended_json(value: Any) -> str:
-    return json_util.dumps(value, separators=(",", ":"), ensure_ascii=False)

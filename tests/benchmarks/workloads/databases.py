@@ -1,7 +1,10 @@
-"""One table of telemetry in PostgreSQL, MySQL, SQLite and MongoDB. The server shares the machine with its reader."""
+"""Tables in PostgreSQL, MySQL, SQLite and MongoDB. The server shares the machine with its reader."""
 
 import sqlite3
 from contextlib import closing
+from functools import partial
+
+import polars as pl
 
 from tests.benchmarks import scripts
 from tests.benchmarks.data import made, telemetry, with_text_time
@@ -41,6 +44,10 @@ def sql_case(url, alchemy_url, connectorx_url=None):
     return Case("database", {"url": url, "query": QUERY}, peers)
 
 
+def postgresql_case(server):
+    return sql_case(server.url, server.url.replace("postgresql:", "postgresql+psycopg2:"))
+
+
 @workload("postgresql")
 def postgresql(folder, scale):
     with postgres_server() as server:
@@ -48,18 +55,18 @@ def postgresql(folder, scale):
         with (
             server.connect() as connection,
             connection.cursor().copy("copy readings from stdin (format csv)") as copy,
-            csv_of(folder, int(3_000_000 * scale)).open("rb") as file,
+            csv_of(folder, int(4_000_000 * scale)).open("rb") as file,
         ):
             while data := file.read(1 << 20):
                 copy.write(data)
         server.execute("vacuum (freeze, analyze) readings")
-        yield sql_case(server.url, server.url.replace("postgresql:", "postgresql+psycopg2:"))
+        yield postgresql_case(server)
 
 
 @workload("mysql")
 def mysql(folder, scale):
     with mysql_server() as server:
-        rows = csv_of(folder, int(3_000_000 * scale))
+        rows = csv_of(folder, int(4_000_000 * scale))
         load = f"load data local infile '{rows}' into table readings fields terminated by ','"
         server.execute("alter instance disable innodb redo_log", create_table("datetime(3)"), load)
         plain = f"{server.url}?ssl_disabled=true"  # as ConnectorX connects, which has no TLS unless told
@@ -72,33 +79,84 @@ def sqlite(folder, scale):
         path.unlink(missing_ok=True)
         with closing(sqlite3.connect(path)) as connection, connection:
             connection.execute(create_table("text").replace("double precision", "real").replace("bigint", "integer"))
-            rows = with_text_time(telemetry(int(4_000_000 * scale))).iter_rows()
+            rows = with_text_time(telemetry(int(5_000_000 * scale))).iter_rows()
             connection.executemany(f"insert into readings values ({', '.join('?' * 11)})", rows)
 
     path = made(folder / "plant.db", write)
     yield sql_case(f"sqlite:///{path}", f"sqlite:///{path}", f"sqlite://{path}")
 
 
-@workload("mongodb")
-def mongodb(folder, scale):
+def floats(count):
+    return [f"(n * {7919 + 2 * index} % 1000003 / 128.0)::float8" for index in range(count)]
+
+
+TYPES = [
+    "(n * 7919 % 1000003 / 100.0)::numeric(12, 2)",
+    "(n / 7.0)::numeric(30, 12)",
+    "md5(n::text)::uuid",
+    """format('{"n":%s,"state":"run"}', n)::json""",
+    "array[n, n % 7, n % 11]",
+    "n % 3 = 0",
+    "date '2024-05-14' + (n % 999)::int",
+]
+SHAPES = {
+    "wide": (100_000, floats(500)),
+    "sparse": (2_000_000, [f"case when n % 10 = {n % 10} then {value} end" for n, value in enumerate(floats(60))]),
+    "text-heavy": (1_500_000, [f"repeat(md5(n || '{index}'), 1 + n::int % 9)" for index in range(4)]),
+    "types": (1_500_000, TYPES),
+}
+
+
+def postgresql_shape(rows, columns, folder, scale):
+    selected = ", ".join(f"{expression} as c{index}" for index, expression in enumerate(columns))
+    with postgres_server() as server:
+        server.execute(
+            "create unlogged table readings as select timestamptz '2024-05-14Z' + n * interval '10 ms' as time, "
+            f"{selected} from generate_series(1, {int(rows * scale)}::bigint) n",
+            "vacuum (freeze, analyze) readings",
+        )
+        yield postgresql_case(server)
+
+
+for shape, definition in SHAPES.items():
+    workload(f"postgresql-{shape}")(partial(postgresql_shape, *definition))
+
+
+def mongodb_case(server, documents):
     """ConnectorX has no MongoDB reader."""
-    with mongo_server(cache_gigabytes=1) as server:
-        with server.connect() as client:
-            for part in telemetry(int(1_000_000 * scale)).iter_slices(50_000):
-                client.plant.readings.insert_many(part.to_dicts())
-            client.admin.command("fsync")
-        found = f"pymongo.MongoClient({server.url!r}).plant.readings.find(batch_size=50_000)"
-        pages = """
+    with server.connect() as client:
+        for part in documents.iter_slices(50_000):
+            client.plant.readings.insert_many(part.to_dicts())
+        client.admin.command("fsync")
+    found = f"pymongo.MongoClient({server.url!r}).plant.readings.find(batch_size=50_000)"
+    pages = """
 import itertools, pymongo, pyarrow as pa
 def pages(found):
     while page := list(itertools.islice(found, 50_000)):
         yield pa.Table.from_pylist([{**row, '_id': str(row['_id'])} for row in page])
 """
-        peers = {
-            "dlt": scripts.dlt(f"pages({found})", pages),
-            "pandas": "import pymongo\n" + scripts.pandas(f"pd.DataFrame({found}).astype({{'_id': str}})"),
-            "PyCharter": scripts.pycharter(
-                f"x.MongoDBExtractor({server.url!r}, 'plant', 'readings', batch_size=50_000)"
-            ),
-        }
-        yield Case("mongodb", {"url": server.url, "collection": "readings"}, peers)
+    peers = {
+        "dlt": scripts.dlt(f"pages({found})", pages),
+        "pandas": "import pymongo\n" + scripts.pandas(f"pd.DataFrame({found}).astype({{'_id': str}})"),
+        "PyCharter": scripts.pycharter(f"x.MongoDBExtractor({server.url!r}, 'plant', 'readings', batch_size=50_000)"),
+    }
+    return Case("mongodb", {"url": server.url, "collection": "readings"}, peers)
+
+
+@workload("mongodb")
+def mongodb(folder, scale):
+    with mongo_server(cache_gigabytes=1) as server:
+        yield mongodb_case(server, telemetry(int(1_000_000 * scale)))
+
+
+@workload("mongodb-nested")
+def mongodb_nested(folder, scale):
+    documents = telemetry(int(1_000_000 * scale)).select(
+        "time",
+        "seq",
+        rig=pl.struct("stand", inlet=pl.struct("sensor0", "sensor1")),
+        samples=pl.concat_list(f"sensor{index}" for index in range(2, 6)),
+        labels=pl.concat_list("stand", "state"),
+    )
+    with mongo_server(cache_gigabytes=1) as server:
+        yield mongodb_case(server, documents)
