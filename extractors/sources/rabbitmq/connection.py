@@ -16,6 +16,7 @@ from pika import spec
 from pika.adapters.utils.connection_workflow import AMQPConnectorException
 from pika.exceptions import AMQPError
 
+from extractors import limits
 from extractors.clients.brokers import address_of
 from extractors.errors import InvalidConfig
 from extractors.runtime.run import Run
@@ -54,7 +55,7 @@ class BulkConnection(pika.SelectConnection):
         others = []
         while (start := at + _FRAME_HEAD.size) <= len(data):
             kind, channel, size = _FRAME_HEAD.unpack_from(data, at)
-            if kind not in _FRAME_KINDS or size > spec.FRAME_MAX_SIZE:  # not AMQP, as pika will say
+            if kind not in _FRAME_KINDS or size > limits.RECORD_BYTES:  # not AMQP, as pika will say
                 others.append(data[at:])
                 at = len(data)
                 break

@@ -156,8 +156,9 @@ class RabbitConsumer(Consumer):
             self._subscription = None
 
     def _renew_worn(self) -> None:
-        worn, self._worn = self._worn, set()
-        if renewed := self._renew(worn):
+        while self._worn:  # more may arrive meanwhile
+            worn, self._worn = self._worn, set()
+            renewed = self._renew(worn)
             self._ready = deque(message for message in self._ready if message.receipt not in renewed)
 
     def _renew(self, receipts: set[int]) -> set[int]:

@@ -10,6 +10,7 @@ from extractors.testing import run
 from tests.support.brokers import PASSWORD, USER, Kafka, started
 from tests.support.files import ROOT, SECOND, T0
 from tests.support.http import certificates  # noqa: F401
+from tests.support.manual import command
 from tests.support.mock_kafka import OFFSET_COMMIT, OFFSET_FETCH
 from tests.support.servers import free_port, wait_until
 from tests.support.streams import connected, drain, following, numbered, numbers_in, received, take
@@ -160,6 +161,16 @@ def test_a_missing_topic_or_half_a_login_is_refused(kafka, tmp_path):
         drain(feed, tmp_path, topics=f"{feed.name}s")
     with pytest.raises(InvalidConfig, match="go together"):
         drain(feed, tmp_path, sasl_username=USER)
+
+
+def test_the_manuals_command(kafka, tmp_path):
+    pumps, valves = kafka.feed(), kafka.feed()
+    pumps.send(numbered(1))
+    valves.send(numbered(1, 1))
+    ours = {"broker:9092": kafka.address, "pumps,valves": f"{pumps.name},{valves.name}"}
+    ours["archive"] = f"{pumps.name} --max-records 2"
+    command("docs/streams.md", "run kafka").swap(ours).shell(tmp_path)
+    assert (sorted(numbers_in(tmp_path / "out")), kafka.committed(pumps)) == ([0, 1], [1])
 
 
 def test_the_example(kafka, tmp_path):

@@ -10,9 +10,10 @@ from paho.mqtt.properties import Properties
 
 from extractors.errors import AccessDenied, InvalidConfig
 from extractors.sources.mqtt.client import BulkClient
-from extractors.testing import run
+from extractors.testing import Result, run
 from tests.support.brokers import PASSWORD, USER, started
 from tests.support.files import ROOT
+from tests.support.manual import command
 from tests.support.servers import wait_until
 from tests.support.streams import connected, drain, following, numbered, numbers_in, received, rest_of, take
 
@@ -133,6 +134,14 @@ def test_a_preview_takes_nothing_from_a_shared_subscription(mosquitto, tmp_path)
         feed.send(numbered(4))
         assert take(feed, tmp_path, 4, idle_seconds=10).columns["n"] == [0, 1, 2, 3]
         assert len(received(consumer, 4)) == 4
+
+
+def test_the_manuals_command(mosquitto, tmp_path):
+    feed = mosquitto.feed()
+    feed.send(["14.5"], topic="p1/psi", retain=True)
+    ours = {"mqtts://broker": mosquitto.url, "plant": feed.name, "-o out": "-o out --max-records 1"}
+    command("docs/streams.md", "run mqtt").swap(ours).shell(tmp_path)
+    assert Result(tmp_path / "out").columns["value"] == [14.5]
 
 
 def test_the_example(mosquitto, tmp_path):

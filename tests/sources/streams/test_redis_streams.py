@@ -30,6 +30,16 @@ def test_fields_are_columns_unless_one_is_the_payload(redis, tmp_path):
     }
 
 
+def test_ids_that_the_producer_numbers_itself_are_no_time(redis, tmp_path):
+    feed, before = redis.feed(), time.time_ns()
+    ids = ["7-1", f"{T0 // 10**6}-{2**64 - 1}", f"{2**63}-0", f"{2**64 - 1}-0"]
+    for entry_id in ids:
+        redis.client.xadd(feed.name, {"payload": "{}"}, entry_id)
+    columns = take(feed, tmp_path, 4).columns
+    assert columns["_entry_id"] == ids
+    assert [min(stamp, before) for stamp in columns["timestamp"]] == [before, T0, before, before]
+
+
 def test_a_new_group_starts_after_starting_id(redis, tmp_path):
     feed = redis.feed()
     ids = [redis.client.xadd(feed.name, record) for record in numbered(3)]
