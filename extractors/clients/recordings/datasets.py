@@ -10,9 +10,10 @@ import numpy as np
 import pyarrow as pa
 
 from extractors import limits
-from extractors.clients.recordings.channels import Channel, Scope, group_by_time, time_rank, untimed_plans, vector_plan
+from extractors.clients.recordings.channels import Channel, Scope, untimed_plans, vector_plan
 from extractors.clients.recordings.dates import Dates
 from extractors.clients.recordings.recording import Recording
+from extractors.clients.recordings.time_vectors import group_by_time, time_rank
 from extractors.clients.recordings.values import LABEL_SUFFIX, Values, labels, to_arrow
 from extractors.table.batch import Table
 

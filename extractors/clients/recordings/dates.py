@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from extractors.clients.recordings.channels import SINCE, Channel, says_datenum
+from extractors.clients.recordings.channels import Channel
 from extractors.clients.recordings.recording import Recording, instants, is_dated
+from extractors.clients.recordings.time_vectors import SINCE, says_datenum
 from extractors.errors import AmbiguousInput, shown
 from extractors.table import arrays
 from extractors.table.datetimes import DAY, parse_instant

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -31,7 +32,7 @@ from extractors.runtime.settings import Settings
 from extractors.table import arrays
 from extractors.table.arrays import Ints, Mask
 from extractors.table.batch import Batch, Reject, Table
-from extractors.table.datetimes import format_instant
+from extractors.table.datetimes import SECOND, format_instant
 from extractors.table.epochs import PLAUSIBLE
 from extractors.table.names import Selection
 from extractors.table.options import ChannelOptions
@@ -206,6 +207,14 @@ _OWN_TIME = dict.fromkeys(["timestamp_column", "timestamp_format", "time_origin"
 def is_dated(instant: int | None) -> bool:
     """A clock that was never set shows 1904, 1970 or 1980."""
     return instant is not None and PLAUSIBLE.start <= instant < PLAUSIBLE.stop
+
+
+def wall_clock(year: int, month: int, day: int, hour: int, minute: int, second: int, fraction: int = 0) -> int | None:
+    """Nanoseconds since 1970 on the same clock, as `fraction` is nanoseconds. None for a date that does not exist."""
+    try:
+        return int(datetime(year, month, day, hour, minute, second, tzinfo=UTC).timestamp()) * SECOND + fraction
+    except (ValueError, OverflowError):
+        return None
 
 
 def instants(elapsed: Ints, origin: int = 0, valid: Mask | None = None) -> pa.Array:

@@ -1,5 +1,6 @@
 """NumPy values, as the formats' libraries give them, to Arrow columns."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -42,6 +43,10 @@ def to_arrow(values: Values, valid: Mask | None = None, encoding: str = "utf-8")
         column = decoded(joined(values.tolist()), encoding)
     else:
         column = arrays.strings(values.tolist())
+    return masked(column, valid)
+
+
+def masked(column: pa.Array, valid: Mask | None) -> pa.Array:
     return column if valid is None else arrays.nullify(column, ~valid)
 
 
@@ -74,8 +79,11 @@ def decoded(raw: pa.Array, encoding: str = "utf-8") -> pa.Array:
 def labels(values: Values, words: dict[Any, str], valid: Mask | None = None) -> pa.Array:
     """Each value's word, or null."""
     distinct, indexes = np.unique(values, return_inverse=True)
-    found = arrays.strings([words.get(value) for value in distinct.tolist()])
-    return found.take(arrays.from_numpy(indexes, valid))
+    return words_at(indexes, [words.get(value) for value in distinct.tolist()], valid)
+
+
+def words_at(indexes: Values, words: Sequence[str | None], valid: Mask | None = None) -> pa.Array:
+    return arrays.strings(words).take(arrays.from_numpy(indexes, valid))
 
 
 def _as_matrix(values: Values) -> Bytes:

@@ -1,5 +1,7 @@
 """What holds for all six formats."""
 
+import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -146,6 +148,19 @@ def test_the_example(tmp_path, monkeypatch):
     }
 
 
+def test_the_commands_of_the_manual(tmp_path):
+    page = (ROOT / "docs/recordings.md").read_text()
+    commands = [shlex.split(line) for line in re.findall(r"(?m)^extractors .*", page)]
+    channels = {f"rig/{name}": (np.array(PSI), write.waveform(1.0)) for name in ("thrust", "PT1", "TC1")}
+    write.write_tdms(tmp_path / "hotfire.tdms", channels)
+    (tmp_path / "docs").symlink_to(ROOT / "docs")
+    written_tables = [("rig", {"thrust": PSI, "PT1": PSI}), ("Pump", {"speed": [0, 1500, 3000]})]
+    for command, (name, columns) in zip(commands, written_tables, strict=True):
+        subprocess.run([sys.executable, "-m", *command], cwd=tmp_path, check=True, capture_output=True)
+        found = pq.read_table(tmp_path / "out" / f"{name}.parquet").to_pydict()
+        assert columns.items() <= found.items() and "TC1" not in found
+
+
 @given(st.integers(-(2**32) * 10**6, 2**32 * 10**6), st.integers(0, 6))
 def test_a_float_time_is_the_decimal_that_it_was_written_as(micros, dropped_digits):
     written_as = Decimal(micros // 10**dropped_digits * 10**dropped_digits) / 10**6
@@ -161,7 +176,7 @@ print(pathlib.Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0
 """
 
 
-@pytest.mark.parametrize("kind", ["tdms", "mdf", "hdf5"])
+@pytest.mark.parametrize("kind", ["tdms", "mdf", "hdf5", "mat"])
 def test_a_file_larger_than_the_memory_bound_converts_within_it(tmp_path, kind):
     rows, path = 7_000_000, tmp_path / NAMES[kind]
     values, names = np.arange(float(rows)), [f"sensor{index}" for index in range(8)]
@@ -170,7 +185,8 @@ def test_a_file_larger_than_the_memory_bound_converts_within_it(tmp_path, kind):
     elif kind == "mdf":
         write.write_mdf(path, {"rig": [Signal(values, values, name=name) for name in names]})
     else:
-        write.write_hdf5(path, {"time": T0 // SECOND + values, **dict.fromkeys(names, values)})
+        save = write.write_hdf5 if kind == "hdf5" else scipy.io.savemat
+        save(path, {"time": T0 // SECOND + values, **dict.fromkeys(names, values)})
     try:
         assert path.stat().st_size > 400e6
         done = subprocess.run([sys.executable, "-c", _PEAK, kind, path, tmp_path], capture_output=True, check=True)

@@ -4,9 +4,7 @@ import re
 import string
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
 from functools import partial
 
 import numpy as np
@@ -24,12 +22,11 @@ from extractors.clients.recordings.can.frames import (
     in_order,
 )
 from extractors.clients.recordings.can.words import Lines, Words
-from extractors.clients.recordings.recording import Recording
+from extractors.clients.recordings.recording import Recording, wall_clock
 from extractors.errors import MalformedInput
 from extractors.formats.blocks import Block, line_blocks
 from extractors.parallel import ordered_map
 from extractors.table.arrays import Ints, Mask
-from extractors.table.datetimes import SECOND
 
 _HEADER_BYTES = 1 << 16
 _DATE = r"[ \t]+\S+ +(\S+) +(\d+) +(\d+):(\d+):(\d+)(?:\.(\d{1,9}))? *([ap]m)? +(\d{4})"
@@ -45,20 +42,18 @@ def read(recording: Recording) -> Log:
     stated = _BASE.search(header)
     base = 10 if stated and stated[1].lower() == "dec" else 16
     # Some writers date the header when they open the file, and the measurement by its trigger block.
-    start = _wall_clock(_MEASUREMENT_START.search(header) or _HEADER_DATE.search(header))
+    start = _start(_MEASUREMENT_START.search(header) or _HEADER_DATE.search(header))
     frames = _frames(recording, base, is_relative=bool(stated and stated[2]))
     return Log(frames, lambda _: recording.origin(start, local=True))
 
 
-def _wall_clock(found: re.Match[str] | None) -> int | None:
-    if found:
-        name, day, hour, minute, second, fraction, half, year = found.groups("")
-        month = next((n for n, pattern in enumerate(_MONTHS, 1) if re.match(pattern, name, re.IGNORECASE)), 0)
-        hours = int(hour) % 12 + 12 * (half.lower() == "pm") if half and int(hour) <= 12 else int(hour)
-        with suppress(ValueError):
-            wall = datetime(int(year), month, int(day), hours, int(minute), int(second), tzinfo=UTC)
-            return int(wall.timestamp()) * SECOND + int(fraction.ljust(9, "0"))
-    return None
+def _start(found: re.Match[str] | None) -> int | None:
+    if not found:
+        return None
+    name, day, hour, minute, second, fraction, half, year = found.groups("")
+    month = next((n for n, pattern in enumerate(_MONTHS, 1) if re.match(pattern, name, re.IGNORECASE)), 0)
+    hours = int(hour) % 12 + 12 * (half.lower() == "pm") if half and int(hour) <= 12 else int(hour)
+    return wall_clock(int(year), month, int(day), hours, int(minute), int(second), int(fraction.ljust(9, "0")))
 
 
 @dataclass(frozen=True)

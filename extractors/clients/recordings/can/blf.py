@@ -3,9 +3,7 @@
 import struct
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
-from datetime import UTC, datetime
 from enum import Enum, auto
 from typing import Any
 
@@ -27,12 +25,11 @@ from extractors.clients.recordings.can.frames import (
     flags_of,
     in_order,
 )
-from extractors.clients.recordings.recording import Recording
+from extractors.clients.recordings.recording import Recording, wall_clock
 from extractors.errors import MalformedInput
 from extractors.formats import stream as streams
 from extractors.parallel import ordered_map
 from extractors.table.arrays import Bytes, Ints
-from extractors.table.datetimes import SECOND
 
 _FILE_HEADER = struct.Struct("<4xL8xQ16x8H")
 _OBJECT_HEADER = struct.Struct("<4s4xLL")
@@ -54,10 +51,7 @@ def read(recording: Recording) -> Log:
     header_size, file_size, year, month, _, day, hour, minute, second, milliseconds = _FILE_HEADER.unpack(header)
     if not _FILE_HEADER.size <= header_size <= 4096 or len(recording.stream.read(header_size)) < header_size:
         raise MalformedInput(f"{recording.name} is damaged or cut short in its header.")
-    start = None
-    with suppress(ValueError):
-        wall = datetime(year, month, day, hour, minute, second, tzinfo=UTC)
-        start = int(wall.timestamp()) * SECOND + milliseconds * 10**6
+    start = wall_clock(year, month, day, hour, minute, second, milliseconds * 10**6)
     frames = ordered_map(lambda found: _parse(*found), _objects(recording, file_size))
     return Log(frames, lambda _: recording.origin(start, local=True))
 

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from extractors.clients.recordings.can.frames import LONGEST
-from extractors.clients.recordings.values import LABEL_SUFFIX, Values, labels
+from extractors.clients.recordings.values import LABEL_SUFFIX, Values, labels, masked
 from extractors.table import arrays
 from extractors.table.arrays import Bytes, Mask
 from extractors.table.batch import Column, Written
@@ -122,4 +122,4 @@ def _scaled(signal: "Signal", raw: Values, present: Mask | None) -> Column:
         return arrays.from_numpy(raw * scale + offset, present)
     # The result may not fit 64 bits, so the core types the column from its digits.
     digits: pa.Array = arrays.strings([str(value * scale + offset) for value in raw.tolist()])
-    return Written(digits if present is None else arrays.nullify(digits, ~present))
+    return Written(masked(digits, present))

@@ -6,7 +6,6 @@ from contextlib import closing, contextmanager
 from functools import partial
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from extractors.clients.recordings.can import j1939
@@ -15,7 +14,7 @@ from extractors.clients.recordings.can.frames import ERROR, EXTENDED, FD, ID_MAS
 from extractors.clients.recordings.can.signals import Decoder
 from extractors.clients.recordings.recording import TIME, Plan, Recording, Work, instants, rows_per_batch
 from extractors.clients.recordings.shelves import Shelves, rows_by_key
-from extractors.clients.recordings.values import Values, binary, labels
+from extractors.clients.recordings.values import Values, binary, labels, words_at
 from extractors.table import arrays
 from extractors.table.batch import Batch, Column
 from extractors.table.flatten import to_batch
@@ -57,18 +56,14 @@ def _raw(recording: Recording, frames: Frames, origin: int) -> Batch:
         "arbitration_id": arrays.from_numpy(frames.ids),
         "extended": arrays.from_numpy(flags & EXTENDED != 0),
         "fd": arrays.from_numpy(flags & FD != 0),
-        "kind": _words(np.where(flags & ERROR, 2, flags & REMOTE != 0), ["data", "remote", "error"]),
-        "direction": _words(flags // SENT & 1, ["rx", "tx"]),
+        "kind": words_at(np.where(flags & ERROR, 2, flags & REMOTE != 0), ["data", "remote", "error"]),
+        "direction": words_at(flags // SENT & 1, ["rx", "tx"]),
         "length": arrays.from_numpy(frames.lengths),
         "data": binary(frames.data, frames.lengths),
     }
     kept: dict[str, Column] = {name: column for name, column in columns.items() if recording.wants(name)}
     buses = labels(frames.buses, {bus: frames.bus_name(bus) for bus in np.unique(frames.buses).tolist()})
     return Batch({TIME: instants(frames.times, origin), **kept}, len(flags), extras={BUS: buses})
-
-
-def _words(indexes: Values, words: list[str]) -> pa.Array:
-    return arrays.strings(words).take(arrays.from_numpy(indexes))
 
 
 class _Messages:
@@ -147,7 +142,7 @@ class _Messages:
 
     def _decode(self, decoder: Decoder, wanted: list[str], records: Values) -> Batch:
         columns = decoder.decode(records["data"], records["length"], wanted)
-        tags = {BUS: _words(records["bus"], list(self._buses))}
+        tags = {BUS: words_at(records["bus"], list(self._buses))}
         for tag, shift in j1939.tags(decoder).items():
-            tags[tag] = _words(records["id"] >> shift & 0xFF, j1939.ADDRESSES)
+            tags[tag] = words_at(records["id"] >> shift & 0xFF, j1939.ADDRESSES)
         return Batch({TIME: instants(records["time"], self._origin), **columns}, len(records), extras=tags)

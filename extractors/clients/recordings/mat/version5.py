@@ -13,13 +13,13 @@ from typing import IO, Any
 from isal import isal_zlib
 
 from extractors import limits
-from extractors.clients.recordings.channels import time_rank
 from extractors.clients.recordings.datasets import Dataset
 from extractors.clients.recordings.mat.contents import Cells, Vectors
 from extractors.clients.recordings.mat.elements import TAG_BYTES, Elements
 from extractors.clients.recordings.mat.objects import Objects
 from extractors.clients.recordings.mat.variables import Variables
 from extractors.clients.recordings.recording import Recording
+from extractors.clients.recordings.time_vectors import time_rank
 from extractors.parallel import ordered_map
 from extractors.scratch import scratch_file, writing
 

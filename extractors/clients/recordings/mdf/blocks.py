@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from asammdf.blocks.mdf_v4 import DECOMPRESS_FUNC_MAP
+from asammdf.blocks.utils import DECOMPRESS_FUNC_MAP
 from asammdf.blocks.v4_constants import LOCATION_TEMPORARY_FILE
 
 

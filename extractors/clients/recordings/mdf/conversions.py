@@ -11,8 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from extractors.clients.recordings.mdf.varying import Varying
-from extractors.clients.recordings.values import LABEL_SUFFIX, Values, binary, to_arrow
-from extractors.table import arrays
+from extractors.clients.recordings.values import LABEL_SUFFIX, Values, binary, masked, to_arrow, words_at
 from extractors.table.arrays import Ints, Mask
 
 RAW_SUFFIX = "_raw"
@@ -94,7 +93,7 @@ def _plain(encoding: str | None, values: Values | Varying, valid: Mask | None) -
         return to_arrow(values, valid, encoding or "utf-8")
     else:
         column = binary(values)
-    return column if valid is None else arrays.nullify(column, ~valid)
+    return masked(column, valid)
 
 
 def _as_array(values: Values | Varying) -> Values:
@@ -175,8 +174,7 @@ def _looked_up(table: _Table, values: Values) -> Values:
 
 
 def _words(table: _Table, values: Values, valid: Mask | None) -> pa.Array:
-    words = arrays.strings([outcome if isinstance(outcome, str) else None for outcome in table.outcomes])
-    return words.take(arrays.from_numpy(table.find(values), valid))
+    return words_at(table.find(values), [word if isinstance(word, str) else None for word in table.outcomes], valid)
 
 
 def _unless_worded(table: _Table, numbers: Callable[[Values], Values], values: Values, valid: Mask | None) -> pa.Array:

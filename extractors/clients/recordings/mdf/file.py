@@ -2,9 +2,9 @@
 
 import io
 import shutil
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, redirect_stdout, suppress
-from datetime import UTC, datetime
 from typing import IO, Any
 
 from asammdf.blocks.mdf_v2 import MDF2
@@ -14,7 +14,7 @@ from asammdf.blocks.mdf_v4 import MDF4
 from extractors.clients.recordings.mdf import finalizing
 from extractors.clients.recordings.mdf.links import FIRST_BLOCK, check_version_3, repairs_of
 from extractors.clients.recordings.mdf.sorting import sort
-from extractors.clients.recordings.recording import Recording
+from extractors.clients.recordings.recording import Recording, wall_clock
 from extractors.errors import MalformedInput
 from extractors.scratch import scratch_file, scratch_root, writing
 from extractors.table.datetimes import SECOND
@@ -66,8 +66,7 @@ def start_time(mdf: Any) -> tuple[int | None, bool]:
         is_utc = mdf.identification.program_identification.startswith(b"amdf")
         return header.abs_time - (0 if is_utc else header.tz_offset * 3600 * SECOND), False
     with suppress(ValueError):
-        wall = datetime.strptime((header.date + header.time).decode(), "%d:%m:%Y%H:%M:%S")
-        return int(wall.replace(tzinfo=UTC).timestamp()) * SECOND, True
+        return wall_clock(*time.strptime((header.date + header.time).decode(), "%d:%m:%Y%H:%M:%S")[:6]), True
     return None, False
 
 

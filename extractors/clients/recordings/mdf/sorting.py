@@ -63,7 +63,7 @@ class _Sorter:
             for index, channel in enumerate(group.channels):
                 if (values := owners.get(getattr(channel, "data_block_addr", None))) is not None:
                     group.signal_data[index] = self._sorted[values]
-                    self._match(number, channel, sum(block.original_size for block in self._sorted[values]))
+                    self._match(number, channel, sum(block.original_size or 0 for block in self._sorted[values]))
         return self._met_damage
 
     def _records(self) -> Iterator[tuple[Bytes, Ints]]:

@@ -12,14 +12,7 @@ from nptdms.base_segment import RawChannelDataChunk
 from nptdms.common import ObjectPath
 from nptdms.scaling import get_scaling
 
-from extractors.clients.recordings.channels import (
-    Channel,
-    group_by_time,
-    regular_plan,
-    time_rank,
-    untimed_plans,
-    vector_plan,
-)
+from extractors.clients.recordings.channels import Channel, regular_plan, untimed_plans, vector_plan
 from extractors.clients.recordings.dates import Dates
 from extractors.clients.recordings.recording import Plan, Recording
 from extractors.clients.recordings.tdms.lanes import Index, Lane, Mapped, Reader
@@ -32,6 +25,7 @@ from extractors.clients.recordings.tdms.timing import (
     timestamps,
     waveform_of,
 )
+from extractors.clients.recordings.time_vectors import group_by_time, time_rank
 from extractors.clients.recordings.values import Values, decoded, to_arrow
 from extractors.table.batch import Table
 

@@ -150,7 +150,10 @@ class Reader:
 
     def __init__(self, mapped: Mapped, index: Index, lane: Lane) -> None:
         self._mapped, self._index, self._lane = mapped, index, lane
-        self._rewind()
+        self._blocks: Iterator[Ints] | None = None
+        self._block: Ints = np.empty(0, np.int64)
+        self._bounds = [0]
+        """The first row of each piece of the block, and the row after the last."""
 
     def values(self, start: int, stop: int) -> Values:
         lane = self._lane
@@ -220,8 +223,7 @@ class Reader:
             self._rewind()
 
     def _rewind(self) -> None:
-        self._blocks: Iterator[Ints] | None = None
-        self._block, self._bounds = np.empty(0, np.int64), [0]
+        self._blocks, self._block, self._bounds = None, np.empty(0, np.int64), [0]
 
 
 def _spans(block: Ints, skipped: int, rows: int) -> Iterator[tuple[_Piece, int, int, int, int]]:

@@ -1,9 +1,8 @@
 """PX4 flight logs. pyulog parses the definitions and the text; samples are gathered over arrays, in flat memory."""
 
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -11,36 +10,24 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from pyulog import ULog
 
-from extractors import limits
 from extractors.clients.recordings.recording import TIME, Plan, Recording, Work, instants, is_dated, rows_per_batch
 from extractors.clients.recordings.shelves import Shelves, rows_by_key
 from extractors.clients.recordings.ulog.messages import HEADER, Messages, blocks
-from extractors.clients.recordings.values import Values, to_arrow
-from extractors.errors import LimitExceeded, MalformedInput, shown
+from extractors.clients.recordings.ulog.topics import INSTANCE_FIELD, Topic, topic_of
+from extractors.clients.recordings.values import Values, to_arrow, words_at
+from extractors.errors import MalformedInput
 from extractors.table import arrays
 from extractors.table.batch import Batch, Column, Table
 from extractors.table.flatten import to_batch
-from extractors.table.names import check_column_count, unique_names
 from extractors.table.spool import Spool
 
 INSTANCE = "instance"
-_TYPES = {f"{sign}int{bits}_t": f"<{sign or 'i'}{bits // 8}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
-_TYPES |= {"float": "<f4", "double": "<f8", "bool": "?", "char": "S1"}
 _GPS_TOPICS = ("vehicle_gps_position", "sensor_gps")
 _BOOT_TIME = b"uint64_t boot_time_utc_us"
 
 
-@dataclass(frozen=True, eq=False)
-class _Topic:
-    name: str
-    dtype: np.dtype[np.void]
-    """A record as it is shelved: the instance, and then the message up to its last field that is not padding."""
-    longest: int
-    """Of a message's fields, with the padding that may end them."""
-
-
 def read(recording: Recording) -> Iterator[Table]:
-    with closing(Shelves[_Topic]()) as shelves, closing(Spool()) as journal:
+    with closing(Shelves[Topic]()) as shelves, closing(Spool()) as journal:
         log = _Log(recording, shelves, journal)
         for messages in blocks(recording):
             log.add(messages)
@@ -48,11 +35,11 @@ def read(recording: Recording) -> Iterator[Table]:
 
 
 class _Log:
-    def __init__(self, recording: Recording, shelves: Shelves[_Topic], journal: Spool) -> None:
+    def __init__(self, recording: Recording, shelves: Shelves[Topic], journal: Spool) -> None:
         self._recording, self._shelves, self._journal = recording, shelves, journal
         self._formats: dict[str, Any] = {}
-        self._topics: dict[str, _Topic] = {}
-        self._subscribed: dict[int, tuple[_Topic, int]] = {}
+        self._topics: dict[str, Topic] = {}
+        self._subscribed: dict[int, tuple[Topic, int]] = {}
         self._lines: list[Any] = []
         self._has_journal = False
         self._stated_boot: int | None = None
@@ -73,11 +60,11 @@ class _Log:
         starts = messages.starts[indexes]
         ids = messages.data[starts] | messages.data[starts + 1].astype(np.uint16) << 8
         numbers = {topic: number for number, topic in enumerate(self._topics.values())}
-        topic_of, instance_of = np.full(2**16, len(numbers), np.uint16), np.zeros(2**16, np.uint8)
+        topics, instances = np.full(2**16, len(numbers), np.uint16), np.zeros(2**16, np.uint8)
         for message_id, (topic, instance) in self._subscribed.items():
-            topic_of[message_id], instance_of[message_id] = numbers[topic], instance
-        for number, rows in rows_by_key(topic_of[ids]):
-            self._shelve(messages, [*numbers, None][number], indexes[rows], instance_of[ids[rows]])
+            topics[message_id], instances[message_id] = numbers[topic], instance
+        for number, rows in rows_by_key(topics[ids]):
+            self._shelve(messages, [*numbers, None][number], indexes[rows], instances[ids[rows]])
 
     def plans(self) -> list[Plan]:
         recording = self._recording
@@ -87,9 +74,9 @@ class _Log:
         origin = recording.origin(self._boot_time()) if present or self._has_journal else 0
         plans = []
         for topic in self._topics.values():
-            if _has_time(topic):
+            if topic.has_time:
                 chunks = partial(self._chunks, topic, origin) if topic in present else None
-                plans.append(Plan(topic.name, dict.fromkeys(_columns(topic), ""), chunks, [INSTANCE]))
+                plans.append(Plan(topic.name, dict.fromkeys(topic.columns, ""), chunks, [INSTANCE]))
             else:
                 recording.leave_out(topic.name, "the topic has no timestamp")
         if self._has_journal:
@@ -103,7 +90,7 @@ class _Log:
         elif kind == "A":
             instance, message_id = struct.unpack_from("<BH", body)
             name = body[3:].decode()
-            topic = self._topics[name] = self._topics.get(name) or _topic(name, self._formats)
+            topic = self._topics[name] = self._topics.get(name) or topic_of(name, self._formats)
             if self._subscribed.setdefault(message_id, (topic, instance)) != (topic, instance):
                 raise MalformedInput(f"{self._recording.name} gives the message id {message_id} to two topics.")
         elif kind in "LC":
@@ -118,7 +105,7 @@ class _Log:
         elif kind not in "BRS":
             self._recording.run.counts["messages of unknown types"] += 1
 
-    def _shelve(self, messages: Messages, topic: _Topic | None, indexes: Values, instances: Values) -> None:
+    def _shelve(self, messages: Messages, topic: Topic | None, indexes: Values, instances: Values) -> None:
         sizes = messages.sizes[indexes] - 2
         fits = (sizes >= topic.dtype.itemsize - 1) & (sizes <= topic.longest) if topic else np.zeros(len(sizes), bool)
         for index in indexes[~fits].tolist():
@@ -132,14 +119,14 @@ class _Log:
     def _damaged(self, messages: Messages, index: int, reason: str) -> None:
         self._recording.damaged(messages.position + int(messages.starts[index]) - HEADER, reason, messages.body(index))
 
-    def _is_needed(self, topic: _Topic) -> bool:
-        return topic.name in _GPS_TOPICS or any(map(self._recording.selection.keeps, _columns(topic)))
+    def _is_needed(self, topic: Topic) -> bool:
+        return topic.name in _GPS_TOPICS or any(map(self._recording.selection.keeps, topic.columns))
 
     def _boot_time(self) -> int | None:
         """From the first GPS fix that has a date."""
         for topic in filter(None, map(self._topics.get, _GPS_TOPICS)):
             names = topic.dtype.names or ()
-            for records in self._shelves.read(topic, 4096) if "time_utc_usec" in names and _has_time(topic) else ():
+            for records in self._shelves.read(topic, 4096) if "time_utc_usec" in names and topic.has_time else ():
                 fixed = records[records["fix_type"] >= 2] if "fix_type" in names else records
                 for record in fixed[fixed["time_utc_usec"] > 0]:
                     lag = int(record["timestamp_time_relative"]) if "timestamp_time_relative" in names else 0
@@ -147,8 +134,8 @@ class _Log:
                         return boot
         return self._stated_boot
 
-    def _chunks(self, topic: _Topic, origin: int) -> Iterator[Work]:
-        wanted = list(filter(self._recording.wants, _columns(topic)))
+    def _chunks(self, topic: Topic, origin: int) -> Iterator[Work]:
+        wanted = list(filter(self._recording.wants, topic.columns))
         for records in self._shelves.read(topic, rows_per_batch(len(wanted) + 1)):
             yield partial(_batch, records, wanted, origin)
 
@@ -158,46 +145,14 @@ class _Log:
             yield partial(to_batch, batch)
 
 
-def _topic(name: str, formats: Mapping[str, Any]) -> _Topic:
-    fields, offset = [("\0instance", "u1", 0)], 1
-    for count, (field, kind) in enumerate(_fields("", name, formats, 0)):
-        check_column_count(count)
-        if not field.rpartition(".")[2].startswith("_padding"):
-            fields.append((field, kind, offset))
-        offset += np.dtype(kind).itemsize
-    names, kinds, offsets = zip(*fields, strict=True)
-    return _Topic(name, np.dtype({"names": unique_names(names), "formats": kinds, "offsets": offsets}), offset - 1)
-
-
-def _fields(prefix: str, name: str, formats: Mapping[str, Any], depth: int) -> Iterator[tuple[str, str]]:
-    if depth > limits.NESTING_DEPTH or not formats[name]:
-        raise LimitExceeded(f"The ULog type {shown(name)} is empty, or nested more than {limits.NESTING_DEPTH} deep.")
-    for kind, count, field in formats[name]:
-        if kind == "char" or (field.startswith("_padding") and kind in _TYPES):
-            yield prefix + field, f"S{max(count, 1) * np.dtype(_TYPES[kind]).itemsize}"
-            continue
-        for element in [f"{prefix}{field}[{index}]" for index in range(count)] or [prefix + field]:
-            yield from [(element, _TYPES[kind])] if kind in _TYPES else _fields(f"{element}.", kind, formats, depth + 1)
-
-
-def _columns(topic: _Topic) -> list[str]:
-    return [name for name in (topic.dtype.names or ())[1:] if name != "timestamp"]
-
-
-def _has_time(topic: _Topic) -> bool:
-    return "timestamp" in (topic.dtype.names or ()) and topic.dtype["timestamp"] == np.uint64
-
-
 def _instants(microseconds: Values, origin: int) -> Any:
     return instants(microseconds.astype(np.int64) * 1000, origin, microseconds < 2**63 // 1000)
 
 
 def _batch(records: Values, wanted: list[str], origin: int) -> Batch:
     columns: dict[str, Column] = {name: to_arrow(records[name]) for name in wanted}
-    numbers = records["\0instance"]
-    instances = arrays.strings([str(number) for number in range(int(numbers.max()) + 1)]).take(
-        arrays.from_numpy(numbers)
-    )
+    numbers = records[INSTANCE_FIELD]
+    instances = words_at(numbers, [str(number) for number in range(int(numbers.max()) + 1)])
     return Batch({TIME: _instants(records["timestamp"], origin), **columns}, len(records), extras={INSTANCE: instances})
 
 
