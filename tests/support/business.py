@@ -6,6 +6,7 @@ import json
 import re
 import time
 from datetime import UTC, datetime
+from fnmatch import fnmatch
 
 import pytest
 
@@ -111,8 +112,9 @@ class Stripe(Provider):
         self.charges.append(charge | more)
         return self.charges[-1]
 
-    def announce(self, subject):
-        self.events.append({"id": f"evt_{len(self.events)}", "created": days_ago(0), "data": {"object": subject}})
+    def announce(self, subject, kind="charge.updated"):
+        event = {"id": f"evt_{len(self.events)}", "type": kind, "created": days_ago(0), "data": {"object": subject}}
+        self.events.append(event)
 
     def unauthorized(self, seen):
         message = f"Invalid API Key provided: {seen.headers['Authorization']}"
@@ -126,6 +128,7 @@ class Stripe(Provider):
             return Reply({"error": {"type": "invalid_request_error", "code": "account_invalid"}}, 400)
         wanted = range(int(query["created[gte]"]), int(query.get("created[lt]", 2**40)))
         found = sorted((item for item in getattr(self, kind) if item["created"] in wanted), key=lambda i: -i["created"])
+        found = [item for item in found if fnmatch(item.get("type", ""), query.get("type", "*"))]
         if after := query.get("starting_after"):
             found = found[[item["id"] for item in found].index(after) + 1 :]
         if kind == "charges" and query.get("expand[]") != "data.balance_transaction":

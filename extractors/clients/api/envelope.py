@@ -76,4 +76,4 @@ def _wraps(key: str, member: Node) -> bool:
     if name in ("status", "statuscode", "code", "message", "offset"):  # a reading may have these too
         return str(member.scalar).lower() in _GOOD
     patterns = (_ABOUT_THE_ANSWER, ABOUT_PAGING, _COMPLAINT)
-    return is_time_name(key) or kind_of([name]) is not None or any(pattern.fullmatch(name) for pattern in patterns)
+    return is_time_name(key) or kind_of(name) is not None or any(pattern.fullmatch(name) for pattern in patterns)

@@ -1,9 +1,7 @@
 """An API's endpoints as tables."""
 
 import re
-from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +17,7 @@ from extractors.clients.api.tally import Tally
 from extractors.clients.api.walk import Walk
 from extractors.clients.api.window import take_share, window_values
 from extractors.clients.http import Auth, Client, Download, Response, configured_auth, download
+from extractors.clients.http.ahead import fetched_ahead
 from extractors.errors import LimitExceeded, MalformedInput
 from extractors.formats.files import read_file
 from extractors.formats.options import FormatOptions
@@ -61,17 +60,8 @@ def read_tables(endpoints: Sequence[Endpoint], dialect: Dialect, settings: ApiSe
     for endpoint in endpoints:
         reading = _Reading(endpoint, dialect, settings, run, auth)
         ahead = 1 if reading.may_stop_early else _CHUNKS_AHEAD
-        with closing(_fetched_ahead(reading.chunks(), reading.client, ahead)) as chunks:
+        with closing(fetched_ahead([reading.chunks()], reading.client, ahead)) as chunks:
             yield Table(endpoint.name(dialect.name), chunks, live=True, ordered_by_cursor=settings.sorted_by_cursor)
-
-
-def _fetched_ahead(chunks: Generator[Chunk], client: Client, count: int) -> Generator[Chunk]:
-    """On a thread of their own, so that the server is never kept waiting while rows are parsed and written."""
-    with closing(chunks), ThreadPoolExecutor(1) as pool, client:  # closing the client ends the thread's waits
-        coming = deque(pool.submit(next, chunks, None) for _ in range(count))
-        while (chunk := coming.popleft().result()) is not None:
-            coming.append(pool.submit(next, chunks, None))
-            yield chunk
 
 
 class _Reading:
@@ -87,7 +77,7 @@ class _Reading:
         self._reader = PageReader(
             dialect.options, dialect.path_setting, settings.allow_missing_records, dialect.is_graphql
         )
-        self.may_stop_early = bool(settings.max_records) or run.output_dir is None
+        self.may_stop_early = bool(settings.max_records) or not (run.output_dir or run.acknowledges)
         first = self._paginator.request(self._paginator.first)
         self.client = Client(settings, run, first.url, auth, dialect.inspect)
 

@@ -1,5 +1,6 @@
 """What an answer says, under the usual names, about the pages after it."""
 
+import functools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -47,7 +48,7 @@ def find_signs(document: Node | None, records: Steps, headers: httpx.Headers, co
     """By kind: `next`, `more`, `total` and `pages`. Of several, the nearest to the records."""
     found: dict[str, Sign] = {}
     for path, names, value in [*_in_body(document, records), *_in_headers(headers)]:
-        kind = kind_of(names)
+        kind = kind_of(*names)
         if kind == "more":
             value = as_flag(value)
         elif kind in ("total", "pages"):
@@ -68,7 +69,8 @@ def find_signs(document: Node | None, records: Steps, headers: httpx.Headers, co
     return found
 
 
-def kind_of(names: list[str]) -> str | None:
+@functools.lru_cache(maxsize=1024)
+def kind_of(*names: str) -> str | None:
     return next((kind for kind, pattern in _NAMES.items() if any(map(pattern.fullmatch, names))), None)
 
 
@@ -109,7 +111,7 @@ def _leaves(node: Node, path: Steps, skipped: str | None = None) -> Iterator[tup
             yield ".".join(inner), [folded("".join(inner[-count:])) for count in (1, 2, 3)], member.scalar
         elif ABOUT_PAGING.fullmatch(folded(key)) and len(inner) < 24:
             yield from _leaves(member, inner)
-        elif kind_of([folded(key)]) == "next" and not member.is_empty:
+        elif kind_of(folded(key)) == "next" and not member.is_empty:
             yield ".".join(inner), [folded(key)], member.value
 
 
@@ -121,5 +123,6 @@ def _in_headers(headers: httpx.Headers) -> Iterator[tuple[str, list[str], Any]]:
             yield HEADER + name, [folded(name.removeprefix("x-").removeprefix("pagination-"))], value
 
 
+@functools.lru_cache(maxsize=1024)
 def folded(name: str) -> str:
     return re.sub(r"[^a-z]", "", name.lower())

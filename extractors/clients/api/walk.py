@@ -109,11 +109,12 @@ class Walk:
             self._asked.clear()
             self._width = 0
         self._width = min(self._width + 1, self._concurrency)
-        if not self._asked:
-            self._ask(position)
         while last and self._paginator.is_numbered and len(self._asked) < self._pages_wanted(last):
-            self._ask(self._paginator.after(self._asked[-1][0], last))
-        response = self._asked.popleft()[1].result()
+            self._ask(self._paginator.after(self._asked[-1][0], last) if self._asked else position)
+        if self._asked:
+            response = self._asked.popleft()[1].result()
+        else:
+            response = self._client.fetch(self._paginator.request(position))
         if last and not self._paginator.is_numbered and self._concurrency > 1:
             self._ask_for_the_next_early(position, response, last)
         return self._reader.read(response)

@@ -1,14 +1,21 @@
 """The settings, refusals and page tokens of a provider's API."""
 
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from typing import Annotated, Any, NoReturn
+from typing import Annotated, Any, NoReturn, TypeVar
 
-from pydantic import AfterValidator
+import msgspec
+from pydantic import AfterValidator, Field
 
-from extractors.clients.http import Response, TransportSettings, TryAgain, parse_url
+from extractors.clients.http import Response, TransportSettings, TryAgain, parse_url, shown_url
 from extractors.clients.http.faults import answer, retry_after, status_error
 from extractors.errors import InvalidConfig, MalformedInput
 from extractors.model import Shared
+from extractors.parallel import ordered_map
+from extractors.runtime.settings import Settings
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 def _base_url(text: str) -> str:
@@ -21,10 +28,28 @@ def _base_url(text: str) -> str:
 BaseUrl = Annotated[str, AfterValidator(_base_url)]
 
 
-class ApiSettings(TransportSettings):
+class ApiSettings(Settings, TransportSettings):
     base_url: Annotated[
         BaseUrl | None, Shared("The address of a test server or gateway that stands in for the API. Default: none.")
     ] = None
+    concurrency: Annotated[int, Field(ge=1, le=8)] = 4
+
+    @property
+    def at_once(self) -> int:
+        """A run that may want only a few rows spends no quota on more."""
+        return 1 if self.max_records else self.concurrency
+
+
+def concurrently(fetch: Callable[[T], R], items: Iterable[T], at_once: int) -> Iterator[R]:
+    return map(fetch, items) if at_once == 1 else ordered_map(fetch, items, at_once)
+
+
+def decoded(response: Response, kind: type[T]) -> T:
+    """A complaint names the field and never the value, which may identify a payer."""
+    try:
+        return msgspec.json.decode(response.content, type=kind, strict=False)
+    except (ValueError, RecursionError) as error:
+        raise MalformedInput(f"{shown_url(response.url)} did not answer as its API specifies: {error}.") from None
 
 
 def error_body(response: Response) -> dict[str, Any]:

@@ -8,6 +8,8 @@ from itertools import groupby
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
+import msgspec
+
 from extractors.clients.business.spans import Span
 from extractors.clients.business.table import Row, zeroed
 
@@ -61,4 +63,4 @@ class Comparer:
 
 
 def _fingerprint(rows: Sequence[Row]) -> str:
-    return hashlib.blake2b("".join(sorted(row.model_dump_json() for row in rows)).encode(), digest_size=10).hexdigest()
+    return hashlib.blake2b(b"".join(sorted(map(msgspec.json.encode, rows))), digest_size=10).hexdigest()

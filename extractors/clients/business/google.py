@@ -19,6 +19,8 @@ from extractors.runtime.redaction import add_secret
 from extractors.runtime.run import Run
 
 SERVICE_ACCOUNT_DESCRIPTION = "A service account's JSON key file. Give this, TOKEN or REFRESH_TOKEN."
+COMPACT = {"prettyPrint": False}
+"""Without it, answers are indented to twice their size."""
 
 _TOKEN_URL = "https://oauth2.googleapis.com/token"
 _ASSERTION_SECONDS = 3600  # the most that Google accepts
@@ -85,7 +87,7 @@ def _auth(settings: GoogleSettings, run: Run, scope: str) -> Auth:
     if settings.service_account:
         key = parse_document(settings.service_account.get_secret_value(), "SERVICE_ACCOUNT", is_json=True)
         return _service_account(key, settings, scope)
-    token = settings.refresh_token and settings.refresh_token.get_secret_value()  # Google never replaces it
+    token = settings.refresh_token.get_secret_value() if settings.refresh_token else None  # Google never replaces it
     url, client = settings.token_url or _TOKEN_URL, (settings.client_id, settings.client_secret)
     return OAuth2.of_client(url, *client, grant_type="refresh_token", refresh_token=token)
 

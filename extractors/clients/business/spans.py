@@ -1,5 +1,7 @@
 """Stretches of time, and the days of an account's time zone that start in them."""
 
+import functools
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
@@ -52,12 +54,15 @@ class Days:
         return Days(self.first, middle), Days(middle + timedelta(1), self.last)
 
 
+@functools.lru_cache(maxsize=1024)
 def midnight(day: date, zone: ZoneInfo) -> datetime:
     return datetime.combine(day, time(), zone).astimezone(UTC)
 
 
 def account_zone(name: str | None, given: str | None, account: str) -> ZoneInfo:
     """The zone in which a provider counts an account's time, unless `TIMEZONE` is `given`."""
+    if offset := re.fullmatch(r"GMT([+-][0-9]{2}):00", name or ""):  # as Sheets names a zone that it does not know
+        name = f"Etc/GMT{-int(offset[1]):+}"
     try:
         return ZoneInfo(given or name or "")
     except (KeyError, OSError, ValueError):

@@ -1,84 +1,72 @@
 """Typed records, and the Arrow table that a list of them makes."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import functools
+import sys
+from collections.abc import Mapping, Sequence
 from datetime import date, datetime
 from decimal import Decimal
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any, ClassVar, get_args
 
+import msgspec
 import pyarrow as pa
-from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, ValidationError
-from pydantic.alias_generators import to_camel
+import pyarrow.json
 
 from extractors.errors import MalformedInput
 
-Money = Annotated[Decimal, Field(max_digits=38, decimal_places=6)]
-"""In whole units of its currency."""
-Int64 = Annotated[int, Field(ge=-(2**63), lt=2**63)]
+Int64 = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
+Finite = Annotated[float, msgspec.Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
+Instant = Annotated[datetime, msgspec.Meta(tz=True)]
 
-_ARROW_TYPES = {
-    str: pa.string(),
-    bool: pa.bool_(),
-    int: pa.int64(),
-    float: pa.float64(),
-    Decimal: pa.decimal128(38, 6),
-    date: pa.date32(),
-    datetime: pa.timestamp("us", "UTC"),
-    AwareDatetime: pa.timestamp("us", "UTC"),
-}
+_SPELLED_AS_TEXT = {Decimal: pa.decimal128(38, 6), date: pa.date32(), datetime: pa.timestamp("us", "UTC")}
+_PLAIN = {str: pa.string(), bool: pa.bool_(), int: pa.int64(), float: pa.float64()}
+_ENCODER = msgspec.json.Encoder()
 
 
-class Payload(BaseModel):
-    """Part of a provider's answer, as sent. Fields that no model names are dropped."""
-
-    model_config = ConfigDict(frozen=True, defer_build=True, hide_input_in_errors=True)
+class Payload(msgspec.Struct, frozen=True, gc=False):
+    """Part of a provider's answer, as sent. Fields that no model names are skipped."""
 
 
-class GoogleMessage(Payload):
+class GoogleMessage(Payload, frozen=True, rename="camel"):
     """Protobuf's JSON: names are in camel case, 64-bit numbers are strings, and a zero may be left out."""
 
-    model_config = ConfigDict(alias_generator=to_camel, coerce_numbers_to_str=True)
 
+class Row(msgspec.Struct, frozen=True, gc=False):
+    """One row of output. Its fields are the columns, and a `Decimal` is money in whole units of its currency."""
 
-class Row(BaseModel):
-    """One row of output. Its fields are the columns, under their serialization aliases if they have those."""
+    column_names: ClassVar[Mapping[str, str]] = {}
+    """For the columns whose names a field cannot have."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, hide_input_in_errors=True)
-
-    timestamp: AwareDatetime
+    timestamp: datetime
 
 
 def to_table(records: Sequence[Row], model: type[Row]) -> pa.Table:
     """The schema comes from `model`, so a table with no records has its columns too."""
-    columns = {
-        field.serialization_alias or name: pa.array(
-            [getattr(record, name) for record in records], _arrow_type(field.annotation)
+    kinds = _kinds(model)
+    names, types = [model.column_names.get(name, name) for name in kinds], _PLAIN | _SPELLED_AS_TEXT
+    if not records:
+        return pa.table([pa.nulls(0, types[kind]) for kind in kinds.values()], names)
+    lines = _ENCODER.encode_lines(records)  # several times quicker than handing Arrow each value
+    spelled = pa.schema({name: _PLAIN.get(kind, pa.string()) for name, kind in kinds.items()})
+    try:
+        table = pyarrow.json.read_json(
+            pa.BufferReader(lines),
+            pyarrow.json.ReadOptions(use_threads=False, block_size=len(lines)),
+            pyarrow.json.ParseOptions(explicit_schema=spelled),
         )
-        for name, field in model.model_fields.items()
-    }
-    return pa.table(columns)
+        return pa.table([table[name].cast(types[kind]) for name, kind in kinds.items()], names)
+    except pa.ArrowInvalid as error:
+        raise MalformedInput(f"The provider gave a number that its column cannot hold exactly: {error}.") from None
 
 
 def zeroed(model: type[Row], **known: Any) -> Row:
     """A row whose numbers are 0, and whose other fields are null unless `known`."""
-    zeros = {pa.int64(): 0, pa.float64(): 0.0, _ARROW_TYPES[Decimal]: Decimal(0)}
     fields: dict[str, Any] = {
-        name: zeros.get(_arrow_type(field.annotation)) for name, field in model.model_fields.items()
+        name: kind(0) if kind in (int, float, Decimal) else None for name, kind in _kinds(model).items()
     }
-    return model.model_construct(**fields | known)
+    return model(**fields | known)
 
 
-def _arrow_type(annotation: Any) -> pa.DataType:
-    arguments = get_args(annotation)  # of `X | None` or `Annotated[X, ...]`
-    return _arrow_type(arguments[0]) if arguments else _ARROW_TYPES[annotation]
-
-
-@contextmanager
-def expecting(provider: str) -> Iterator[None]:
-    """A model's complaint names the field and never the value, which may identify a payer."""
-    try:
-        yield
-    except ValidationError as error:
-        first = error.errors(include_input=False)[0]
-        place = ".".join(map(str, first["loc"])) or "the whole answer"
-        raise MalformedInput(f"{provider} did not answer as its API specifies, at {place}: {first['msg']}.") from None
+@functools.lru_cache(maxsize=16)
+def _kinds(model: type[Row]) -> dict[str, type]:
+    """`X` for `X | None` too."""
+    return {field.name: (*get_args(field.type), field.type)[0] for field in msgspec.structs.fields(model)}

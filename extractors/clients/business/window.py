@@ -4,11 +4,11 @@ A run with state reads the last `LOOKBACK_DAYS` again, and delivers the rows tha
 shared cursor would not do: it takes a row that has changed back to an earlier value for one already delivered.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
-from itertools import chain, islice
+from itertools import chain, islice, repeat
 from typing import Annotated, Literal
 from zoneinfo import ZoneInfo
 
@@ -19,6 +19,8 @@ from extractors.clients.business.api import ApiSettings
 from extractors.clients.business.changes import Comparer
 from extractors.clients.business.spans import DAY, Span
 from extractors.clients.business.table import Row, to_table
+from extractors.clients.http import Client
+from extractors.clients.http.ahead import fetched_ahead
 from extractors.errors import InvalidConfig
 from extractors.model import Model, Shared
 from extractors.runtime.run import Run
@@ -27,6 +29,9 @@ from extractors.table.batch import Table
 from extractors.table.datetimes import SECOND, format_instant, parse_instant
 
 _DEFAULT_DAYS = 30
+_FIRST_ROWS = 100  # all that a check waits for
+_CHUNK_ROWS = 10_000
+_CHUNKS_AHEAD = 4
 _MOST_FINGERPRINTS = 250_000  # rows past this are delivered again rather than remembered
 
 LookbackDays = Annotated[int, Field(ge=1, le=36_500)]
@@ -76,7 +81,8 @@ class _Progress(Model):
 def windowed_table(
     name: str,
     model: type[Row],
-    accounts: Iterable[Account],
+    accounts: Sequence[Account],
+    client: Client,
     settings: BusinessSettings,
     run: Run,
     tags: Sequence[str],
@@ -85,14 +91,22 @@ def windowed_table(
     """`tags` are fields of `model`."""
     run.cursor = None  # the window is applied here, in each account's own time zone
     reader = _Reader(settings, run, partial(Comparer, model, tags, kind == "events"))
+    # One row past MAX_RECORDS lets the core say that it cut the table.
+    size = min((settings.max_records or _CHUNK_ROWS) + 1, _CHUNK_ROWS)
+
+    def tables(account: Account) -> Generator[pa.Table]:
+        records, sizes = reader.records(account), chain([min(size, _FIRST_ROWS)], repeat(size))
+        while batch := list(islice(records, next(sizes))):
+            yield to_table(batch, model)
 
     def chunks() -> Iterator[pa.Table]:
         yield to_table([], model)
-        records = chain.from_iterable(map(reader.records, accounts))
-        while batch := list(islice(records, settings.batch_size)):
-            yield to_table(batch, model)
+        if settings.max_records:
+            yield from chain.from_iterable(map(tables, accounts))
+        else:
+            yield from fetched_ahead(map(tables, accounts), client, _CHUNKS_AHEAD, settings.at_once)
 
-    columns = [model.model_fields[tag].serialization_alias or tag for tag in tags]
+    columns = [model.column_names.get(tag, tag) for tag in tags]
     return Table(name, chunks(), kind, time_column="timestamp", tags=columns)
 
 

@@ -1,7 +1,6 @@
 """An answer of any size as a stream, which survives broken connections."""
 
 import email.message
-import hashlib
 import itertools
 import re
 from collections.abc import Callable, Iterator
@@ -10,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
 import httpx
+from isal.isal_zlib import crc32
 
 from extractors.clients.http.bodies import decoded, raw_blocks, require_json_end, take
 from extractors.clients.http.client import Client
@@ -123,13 +123,12 @@ class _Body:
         """The bytes as sent, each of them once."""
         length = first.headers.get("content-length", "")
         validator = _validator(first) if self._request.method == "GET" else None
-        digest, position, failures = hashlib.sha1(usedforsecurity=False), 0, 0
+        checksum = position = failures = 0
         blocks: Iterator[bytes] | None = raw_blocks(first)
         while True:
             try:
-                for block in blocks or self._reopen(first, position, validator, digest.digest()):
-                    digest.update(block)
-                    position, failures = position + len(block), 0
+                for block in blocks or self._reopen(first, position, validator, checksum):
+                    checksum, position, failures = crc32(block, checksum), position + len(block), 0
                     if self._on_progress and length.isdecimal():
                         self._on_progress(position, int(length))
                     yield block
@@ -140,7 +139,7 @@ class _Body:
                 blocks, failures = None, failures + 1
                 self._client.pacer.back_off(fault, failures, shown_url(first.url))
 
-    def _reopen(self, first: httpx.Response, position: int, validator: str | None, digest: bytes) -> Iterator[bytes]:
+    def _reopen(self, first: httpx.Response, position: int, validator: str | None, checksum: int) -> Iterator[bytes]:
         self.close()
         ranged = {"Range": f"bytes={position}-", "If-Range": validator} if validator else {}
         try:
@@ -152,11 +151,11 @@ class _Body:
             response = self._client.start(self._request)
         self._response, blocks = response, raw_blocks(response)
         if response.status_code != 206:  # all of it again, which will do if it starts with the same bytes
-            again, skipped, rest = hashlib.sha1(usedforsecurity=False), 0, b""
+            again, skipped, rest = 0, 0, b""
             while skipped < position and (block := next(blocks, b"")):
-                again.update(block[: position - skipped])
+                again = crc32(block[: position - skipped], again)
                 rest, skipped = block[position - skipped :], skipped + len(block)
-            if again.digest() != digest:
+            if again != checksum:
                 if not self._is_committed:
                     raise _Changed("it changed while it was being read")
                 raise SourceUnavailable(f"{shown_url(first.url)} changed while it was being read. Run the job again.")

@@ -7,11 +7,11 @@ from decimal import Decimal
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from extractors.clients.business.api import PageTokens
+from extractors.clients.business.api import PageTokens, decoded
 from extractors.clients.business.spans import Days, Span, account_zone, midnight
-from extractors.clients.business.table import Int64, Money, Payload, Row, expecting
+from extractors.clients.business.table import Finite, Int64, Payload, Row
 from extractors.clients.business.window import Account, windowed_table
-from extractors.clients.http import Client, Request
+from extractors.clients.http import Client, Request, Response
 from extractors.runtime.redaction import add_secret
 from extractors.runtime.run import Run
 from extractors.sources.facebook_ads.client import FacebookAdsSettings, TooMuchData, build_client
@@ -21,7 +21,6 @@ _PAGE_SIZE = 500
 # Without this, what archived and deleted campaigns spent would be left out.
 _STATUSES = ["ACTIVE", "ARCHIVED", "DELETED", "IN_PROCESS", "PAUSED", "WITH_ISSUES"]
 # One event is listed under several types. The first group that is present holds the total.
-_LINK_CLICKS = [["link_click"]]
 _LEADS = [["lead"], ["offsite_conversion.fb_pixel_lead", "onsite_conversion.lead_grouped"]]
 _PURCHASES = [
     ["omni_purchase"],
@@ -30,12 +29,12 @@ _PURCHASES = [
 ]
 
 
-class Action(Payload):
+class Action(Payload, frozen=True):
     action_type: str
     value: Int64 = 0
 
 
-class Raw(Payload):
+class Raw(Payload, frozen=True):
     date_start: datetime.date
     campaign_id: str
     campaign_name: str = ""
@@ -43,11 +42,11 @@ class Raw(Payload):
     clicks: Int64 = 0
     spend: Decimal = Decimal(0)
     reach: Int64 | None = None
-    frequency: float | None = None
+    frequency: Finite | None = None
     actions: tuple[Action, ...] = ()
 
 
-class Record(Row):
+class Record(Row, frozen=True):
     date: datetime.date
     account_id: str
     campaign_id: str
@@ -55,30 +54,30 @@ class Record(Row):
     currency: str
     impressions: int
     clicks: int
-    spend: Money
+    spend: Decimal
     reach: int | None
     frequency: float | None
-    link_clicks: Int64
-    leads: Int64
-    purchases: Int64
+    link_clicks: int
+    leads: int
+    purchases: int
 
 
-class _AdAccount(Payload):
+class _AdAccount(Payload, frozen=True):
     currency: str
     timezone_name: str | None = None
 
 
-class _Cursors(Payload):
+class _Cursors(Payload, frozen=True):
     after: str | None = None
 
 
-class _Paging(Payload):
+class _Paging(Payload, frozen=True):
     cursors: _Cursors = _Cursors()
     next: str | None = None
     """Only a sign that there is more. It is not followed, because it may hold the token."""
 
 
-class _Page(Payload):
+class _Page(Payload, frozen=True):
     data: tuple[Raw, ...]
     paging: _Paging = _Paging()
 
@@ -89,14 +88,14 @@ def fetch(client: Client, settings: FacebookAdsSettings, days: Days) -> Iterator
         "level": "campaign",
         "time_increment": 1,
         "time_range": {"since": str(days.first), "until": str(days.last)},
-        "fields": ",".join(Raw.model_fields),
+        "fields": ",".join(Raw.__struct_fields__),
         "filtering": [[{"field": "campaign.effective_status", "operator": "IN", "value": _STATUSES}]],
         "limit": _PAGE_SIZE,
     }
     tokens = PageTokens("Facebook")
     while True:
         try:
-            page = _Page.model_validate(_get(client, settings, "/insights", params))
+            page = decoded(_get(client, settings, "/insights", params), _Page)
         except TooMuchData:
             if "after" not in params and days.first < days.last:
                 break
@@ -113,40 +112,47 @@ def fetch(client: Client, settings: FacebookAdsSettings, days: Days) -> Iterator
 
 
 def parse(raw: Raw, account_id: str, currency: str, zone: ZoneInfo) -> Record:
-    def total(groups: list[list[str]]) -> int:
-        found = ([action.value for action in raw.actions if action.action_type in group] for group in groups)
-        return sum(next(filter(None, found), []))
-
+    counts = {action.action_type: action.value for action in raw.actions}
     return Record(
         timestamp=midnight(raw.date_start, zone),
         date=raw.date_start,
         account_id=account_id,
+        campaign_id=raw.campaign_id,
+        campaign_name=raw.campaign_name,
         currency=currency,
-        link_clicks=total(_LINK_CLICKS),
-        leads=total(_LEADS),
-        purchases=total(_PURCHASES),
-        **raw.model_dump(exclude={"date_start", "actions"}),
+        impressions=raw.impressions,
+        clicks=raw.clicks,
+        spend=raw.spend,
+        reach=raw.reach,
+        frequency=raw.frequency,
+        link_clicks=counts.get("link_click", 0),
+        leads=_total(counts, _LEADS),
+        purchases=_total(counts, _PURCHASES),
     )
 
 
 def extract(settings: FacebookAdsSettings, run: Run) -> Iterator[Table]:
     def records(span: Span) -> Iterator[Record]:
         if days := span.days(zone):
-            with expecting("Facebook"):
-                for raw in fetch(client, settings, days):
-                    yield parse(raw, settings.account_id, found.currency, zone)
+            yield from (parse(raw, settings.account_id, found.currency, zone) for raw in fetch(client, settings, days))
 
     with build_client(settings, run) as client:
-        with expecting("Facebook"):
-            found = _AdAccount.model_validate(_get(client, settings, "", {"fields": "currency,timezone_name"}))
+        found = decoded(_get(client, settings, "", {"fields": "currency,timezone_name"}), _AdAccount)
         zone = account_zone(found.timezone_name, settings.timezone, f"the account {settings.account_id}")
         account = Account(settings.account_id, zone, records)
-        yield windowed_table("facebook-ads", Record, [account], settings, run, ["account_id", "campaign_id"])
+        yield windowed_table("facebook-ads", Record, [account], client, settings, run, ["account_id", "campaign_id"])
 
 
-def _get(client: Client, settings: FacebookAdsSettings, path: str, params: Mapping[str, Any]) -> Any:
+def _total(counts: Mapping[str, int], groups: list[list[str]]) -> int:
+    for group in groups:
+        if not counts.keys().isdisjoint(group):
+            return sum(counts.get(kind, 0) for kind in group)
+    return 0
+
+
+def _get(client: Client, settings: FacebookAdsSettings, path: str, params: Mapping[str, Any]) -> Response:
     proof = None
     if settings.app_secret:
         key, token = (secret.get_secret_value().strip().encode() for secret in (settings.app_secret, settings.token))
         add_secret(proof := hmac.digest(key, token, "sha256").hex())
-    return client.fetch(Request(settings.url + path, params={**params, "appsecret_proof": proof})).json()
+    return client.fetch(Request(settings.url + path, params={**params, "appsecret_proof": proof}))

@@ -8,11 +8,12 @@ from functools import partial
 from typing import Annotated, Any, Generic, TypeVar
 from zoneinfo import ZoneInfo
 
-from pydantic import Field
+import msgspec
 
-from extractors.clients.business.api import PageTokens
+from extractors.clients.business.api import PageTokens, decoded
+from extractors.clients.business.google import COMPACT
 from extractors.clients.business.spans import Days, Span, account_zone, midnight
-from extractors.clients.business.table import GoogleMessage, Int64, Money, Row, expecting
+from extractors.clients.business.table import Finite, GoogleMessage, Int64, Row
 from extractors.clients.business.window import Account, windowed_table
 from extractors.clients.http import Client, Request
 from extractors.runtime.run import Run
@@ -30,29 +31,29 @@ _METRICS = (
 )
 
 
-class Campaign(GoogleMessage):
+class Campaign(GoogleMessage, frozen=True):
     id: str
     name: str = ""
 
 
-class Metrics(GoogleMessage):
+class Metrics(GoogleMessage, frozen=True):
     clicks: Int64 = 0
     impressions: Int64 = 0
     cost_micros: Int64 = 0
-    conversions: float = 0
+    conversions: Finite = 0.0
 
 
-class Segments(GoogleMessage):
+class Segments(GoogleMessage, frozen=True):
     date: datetime.date
 
 
-class Raw(GoogleMessage):
+class Raw(GoogleMessage, frozen=True):
     campaign: Campaign
-    metrics: Metrics = Metrics()
     segments: Segments
+    metrics: Metrics = Metrics()
 
 
-class Record(Row):
+class Record(Row, frozen=True):
     date: datetime.date
     customer_id: str
     campaign_id: str
@@ -60,26 +61,26 @@ class Record(Row):
     currency: str
     clicks: int
     impressions: int
-    cost: Money
+    cost: Decimal
     conversions: float
 
 
-class _CustomerClient(GoogleMessage):
-    id: Annotated[str, Field(pattern="^[0-9]+$")]
+class _CustomerClient(GoogleMessage, frozen=True):
+    id: Annotated[str, msgspec.Meta(pattern="^[0-9]+$")]
     manager: bool = False
     status: str = "ENABLED"
     time_zone: str | None = None
     currency_code: str = ""
 
 
-class _AccountRow(GoogleMessage):
+class _AccountRow(GoogleMessage, frozen=True):
     customer_client: _CustomerClient
 
 
 T = TypeVar("T")
 
 
-class _Page(GoogleMessage, Generic[T]):
+class _Page(GoogleMessage, Generic[T], frozen=True):
     results: tuple[T, ...] = ()
     next_page_token: str | None = None
 
@@ -115,14 +116,12 @@ def parse(raw: Raw, customer: Customer) -> Record:
 def extract(settings: GoogleAdsSettings, run: Run) -> Iterator[Table]:
     def records(customer: Customer, span: Span) -> Iterator[Record]:
         if days := span.days(customer.zone):
-            with expecting("Google Ads"):
-                yield from (parse(raw, customer) for raw in fetch(client, settings, customer, days))
+            yield from (parse(raw, customer) for raw in fetch(client, settings, customer, days))
 
     with build_client(settings, run) as client:
-        with expecting("Google Ads"):
-            customers = {customer.id: customer for customer in _customers(client, settings, run)}
+        customers = {customer.id: customer for customer in _customers(client, settings, run)}
         accounts = [Account(key, customer.zone, partial(records, customer)) for key, customer in customers.items()]
-        yield windowed_table("google-ads", Record, accounts, settings, run, ["customer_id", "campaign_id"])
+        yield windowed_table("google-ads", Record, accounts, client, settings, run, ["customer_id", "campaign_id"])
 
 
 def _customers(client: Client, settings: GoogleAdsSettings, run: Run) -> Iterator[Customer]:
@@ -155,7 +154,7 @@ def _search(
     tokens = PageTokens("Google Ads")
     body: dict[str, Any] = {"query": query}  # pages have a fixed size, and asking for one is an error
     while True:
-        page = kind.model_validate(client.fetch(Request(url, "POST", headers=headers, json=body)).json())
+        page = decoded(client.fetch(Request(url, "POST", COMPACT, headers, body)), kind)
         yield from page.results
         if not page.next_page_token:
             return

@@ -13,23 +13,23 @@ _CORNER = r"\$?([A-Za-z]{0,3})\$?([1-9][0-9]{0,8})?"
 _A1 = re.compile(f"{_CORNER}(?::{_CORNER})?")
 
 
-class _Size(GoogleMessage):
+class _Size(GoogleMessage, frozen=True):
     row_count: int = 0
     column_count: int = 0
 
 
-class _SheetProperties(GoogleMessage):
-    sheet_id: int = 0
+class _SheetProperties(GoogleMessage, frozen=True):
     title: str
+    sheet_id: int = 0
     sheet_type: str = "GRID"
     grid_properties: _Size = _Size()
 
 
-class _Sheet(GoogleMessage):
+class _Sheet(GoogleMessage, frozen=True):
     properties: _SheetProperties
 
 
-class _GridRange(GoogleMessage):
+class _GridRange(GoogleMessage, frozen=True):
     sheet_id: int = 0
     start_row_index: int = 0
     end_row_index: int | None = None
@@ -37,16 +37,16 @@ class _GridRange(GoogleMessage):
     end_column_index: int | None = None
 
 
-class _NamedRange(GoogleMessage):
+class _NamedRange(GoogleMessage, frozen=True):
     name: str
     range: _GridRange
 
 
-class _Properties(GoogleMessage):
+class _Properties(GoogleMessage, frozen=True):
     time_zone: str | None = None
 
 
-class Spreadsheet(GoogleMessage):
+class Spreadsheet(GoogleMessage, frozen=True):
     properties: _Properties = _Properties()
     sheets: tuple[_Sheet, ...] = ()
     named_ranges: tuple[_NamedRange, ...] = ()
@@ -116,7 +116,7 @@ def _cells(text: str, names: list[str]) -> _GridRange:
     left, top, right, bottom = found.groups() if ":" in text else found.groups()[:2] * 2
     if (top and bottom and int(bottom) < int(top)) or (right and _number(right) < _number(left)):
         raise InvalidConfig(f"RANGE, {shown(text)}, must name its top left corner first.")
-    return _GridRange.model_construct(
+    return _GridRange(
         start_row_index=int(top or 1) - 1,
         end_row_index=int(bottom) if bottom else None,
         start_column_index=_number(left or "A") - 1,

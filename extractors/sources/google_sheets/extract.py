@@ -6,9 +6,11 @@ They come from the grid and not from the `values` endpoint, where a date's seria
 from collections.abc import Iterator
 from itertools import chain, repeat
 
+from extractors.clients.business.api import concurrently, decoded
+from extractors.clients.business.google import COMPACT
 from extractors.clients.business.spans import account_zone
-from extractors.clients.business.table import GoogleMessage, Payload, expecting
-from extractors.clients.http import Client, Request
+from extractors.clients.business.table import GoogleMessage, Payload
+from extractors.clients.http import Client, Request, Response
 from extractors.errors import AmbiguousInput, NoData, SourceUnavailable, listed, shown
 from extractors.formats.workbook.values import Serial, grid_chunks
 from extractors.runtime.run import Run
@@ -18,68 +20,72 @@ from extractors.table.batch import Table
 from extractors.table.cursor import Cursor
 
 _CELL_FIELDS = "sheets.data.rowData.values(effectiveValue,effectiveFormat.numberFormat)"
+_MOST_AT_ONCE = 2  # a page can be 15 MB, and a user may ask for only 60 a minute
 _ERRORS = {
     **{"N_A": "#N/A", "DIVIDE_BY_ZERO": "#DIV/0!", "NULL_VALUE": "#NULL!", "VALUE": "#VALUE!"},
     **{"REF": "#REF!", "NAME": "#NAME?", "NUM": "#NUM!"},
 }
 
 
-class ErrorValue(GoogleMessage):
+class ErrorValue(GoogleMessage, frozen=True):
     type: str = "ERROR"
 
 
-class ExtendedValue(GoogleMessage):
+class ExtendedValue(GoogleMessage, frozen=True):
     number_value: float | None = None
     string_value: str | None = None
     bool_value: bool | None = None
     error_value: ErrorValue | None = None
 
 
-class NumberFormat(GoogleMessage):
+class NumberFormat(GoogleMessage, frozen=True):
     type: str = ""
     pattern: str = ""
 
 
-class CellFormat(GoogleMessage):
+class CellFormat(GoogleMessage, frozen=True):
     number_format: NumberFormat | None = None
 
 
-class Cell(GoogleMessage):
+class Cell(GoogleMessage, frozen=True):
     effective_value: ExtendedValue | None = None
     effective_format: CellFormat | None = None
 
 
-class Raw(GoogleMessage):
+class Raw(GoogleMessage, frozen=True):
     """A row, without the empty cells at its end."""
 
     values: tuple[Cell, ...] = ()
 
 
-class Record(Payload):
+class Record(Payload, frozen=True):
     """A row's values. Its columns are known only once the header has been found."""
 
     cells: tuple[object, ...]
 
 
-class _Grid(GoogleMessage):
+class _Grid(GoogleMessage, frozen=True):
     row_data: tuple[Raw, ...] = ()
 
 
-class _SheetData(GoogleMessage):
+class _SheetData(GoogleMessage, frozen=True):
     data: tuple[_Grid, ...] = ()
 
 
-class _Page(GoogleMessage):
+class _Page(GoogleMessage, frozen=True):
     sheets: tuple[_SheetData, ...] = ()
 
 
-def fetch(client: Client, settings: GoogleSheetsSettings, area: Area) -> Iterator[Raw]:
+def fetch(client: Client, settings: GoogleSheetsSettings, area: Area, at_once: int = 1) -> Iterator[Raw]:
     """Every row of the area, the empty ones too."""
-    for page in area.pages():
-        params = {"ranges": str(page), "fields": _CELL_FIELDS, "prettyPrint": False}
-        with expecting("Google Sheets"):
-            found = _Page.model_validate_json(client.fetch(Request(settings.url, params=params)).content)
-        rows = [raw for sheet in found.sheets for grid in sheet.data for raw in grid.row_data]
+
+    def cells_of(page: Area) -> tuple[Area, Response]:
+        return page, client.fetch(
+            Request(settings.url, params={"ranges": str(page), "fields": _CELL_FIELDS, **COMPACT})
+        )
+
+    for page, answer in concurrently(cells_of, area.pages(), at_once):
+        rows = [raw for sheet in decoded(answer, _Page).sheets for grid in sheet.data for raw in grid.row_data]
         yield from chain(rows, repeat(Raw(), len(page.rows) - len(rows)))
 
 
@@ -89,16 +95,15 @@ def parse(raw: Raw) -> Record:
 
 def extract(settings: GoogleSheetsSettings, run: Run) -> Iterator[Table]:
     with build_client(settings, run) as client:
-        with expecting("Google Sheets"):
-            answer = client.fetch(Request(settings.url, params={"fields": SPREADSHEET_FIELDS}))
-            book = Spreadsheet.model_validate_json(answer.content)
+        book = decoded(client.fetch(Request(settings.url, params={"fields": SPREADSHEET_FIELDS})), Spreadsheet)
         area = _only_one_with_data(client, settings, areas(book, settings))
         zone = account_zone(book.properties.time_zone, settings.timezone, "the spreadsheet").key
         if run.cursor:  # a START or END without an offset is in the spreadsheet's zone too
             window = settings.start, settings.end
             column, remembering = settings.cursor_column, run.state.is_kept
             run.cursor = Cursor(column, run.state.cursor, window, settings.lookback, zone, remembering)
-        rows = chain(repeat((), area.rows.start), (parse(raw).cells for raw in fetch(client, settings, area)))
+        raws = fetch(client, settings, area, min(settings.at_once, _MOST_AT_ONCE))
+        rows = chain(repeat((), area.rows.start), (parse(raw).cells for raw in raws))
         yield Table(area.sheet, grid_chunks(area.sheet, rows, settings.header_row), overrides={"timezone": zone})
 
 

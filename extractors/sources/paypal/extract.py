@@ -1,14 +1,16 @@
 """Transaction search."""
 
 from collections.abc import Iterator
+from datetime import datetime
 from decimal import Context, Decimal
-from typing import Any
+from itertools import chain
 from zoneinfo import ZoneInfo
 
-from pydantic import AwareDatetime
+from msgspec.structs import asdict
 
+from extractors.clients.business.api import concurrently, decoded
 from extractors.clients.business.spans import DAY, Span
-from extractors.clients.business.table import Money, Payload, Row, expecting
+from extractors.clients.business.table import Instant, Payload, Row
 from extractors.clients.business.window import Account, bound_second, windowed_table
 from extractors.clients.http import Client, Request
 from extractors.errors import SourceUnavailable
@@ -21,64 +23,64 @@ _PAGE_SIZE = 500
 _EXACT = Context(prec=80)
 
 
-class Amount(Payload):
+class Amount(Payload, frozen=True):
     currency_code: str
     value: Decimal
 
 
-class TransactionInfo(Payload):
-    transaction_id: str
-    transaction_event_code: str | None = None
-    transaction_initiation_date: AwareDatetime
-    transaction_updated_date: AwareDatetime | None = None
+class TransactionInfo(Payload, frozen=True):
+    transaction_initiation_date: Instant
     transaction_amount: Amount
+    transaction_id: str | None = None
+    transaction_event_code: str | None = None
+    transaction_updated_date: Instant | None = None
     fee_amount: Amount | None = None
     transaction_status: str | None = None
     paypal_reference_id: str | None = None
 
 
-class PayerName(Payload):
+class PayerName(Payload, frozen=True):
     given_name: str | None = None
     surname: str | None = None
     alternate_full_name: str | None = None
     full_name: str | None = None
 
 
-class PayerInfo(Payload):
+class PayerInfo(Payload, frozen=True):
     email_address: str | None = None
     payer_name: PayerName = PayerName()
 
 
-class Raw(Payload):
+class Raw(Payload, frozen=True):
     transaction_info: TransactionInfo
     payer_info: PayerInfo = PayerInfo()
 
 
-class Record(Row):
-    id: str
+class Record(Row, frozen=True):
+    id: str | None
     event_code: str | None
     status: str | None
     currency: str
-    gross: Money
-    fee: Money | None
+    gross: Decimal
+    fee: Decimal | None
     """Negative where PayPal keeps it."""
     fee_currency: str | None
-    net: Money | None
+    net: Decimal | None
     """Null where the fee is in another currency."""
     reference_id: str | None
-    updated: AwareDatetime | None
+    updated: datetime | None
 
 
-class RecordWithPayer(Record):
+class RecordWithPayer(Record, frozen=True):
     payer_name: str | None
     payer_email: str | None
 
 
-class _Page(Payload):
-    transaction_details: tuple[Raw, ...] = ()
+class _Page(Payload, frozen=True):
     total_items: int
     total_pages: int
-    last_refreshed_datetime: AwareDatetime | None = None
+    transaction_details: tuple[Raw, ...] = ()
+    last_refreshed_datetime: Instant | None = None
 
 
 def fetch(client: Client, settings: PayPalSettings, run: Run, span: Span) -> Iterator[Raw]:
@@ -93,9 +95,7 @@ def fetch(client: Client, settings: PayPalSettings, run: Run, span: Span) -> Ite
             "page_size": _PAGE_SIZE,
             "page": number,
         }
-        return _Page.model_validate(
-            client.fetch(Request(f"{settings.url}/v1/reporting/transactions", params=params)).json()
-        )
+        return decoded(client.fetch(Request(f"{settings.url}/v1/reporting/transactions", params=params)), _Page)
 
     try:
         first = page_of(1)
@@ -112,9 +112,8 @@ def fetch(client: Client, settings: PayPalSettings, run: Run, span: Span) -> Ite
         return
     if (refreshed := first.last_refreshed_datetime) and refreshed.timestamp() < span.end - 1:
         _report_delay(settings, run, int(refreshed.timestamp()))
-    count = 0
-    for number in range(1, max(first.total_pages, 1) + 1):
-        page = first if number == 1 else page_of(number)
+    count, later = 0, concurrently(page_of, range(2, first.total_pages + 1), settings.at_once)
+    for number, page in enumerate(chain([first], later), 1):
         count += len(page.transaction_details)
         is_last = number >= first.total_pages or not page.transaction_details
         if page.total_pages != first.total_pages or (is_last and count != first.total_items):
@@ -131,35 +130,34 @@ def parse(raw: Raw, include_payer: bool = False) -> Record:
     net: Decimal | None = gross.value
     if fee:
         net = _EXACT.add(gross.value, fee.value) if fee.currency_code == gross.currency_code else None
-    values: dict[str, Any] = {
-        "timestamp": info.transaction_initiation_date,
-        "id": info.transaction_id,
-        "event_code": info.transaction_event_code,
-        "status": info.transaction_status,
-        "currency": gross.currency_code,
-        "gross": gross.value,
-        "fee": fee and fee.value,
-        "fee_currency": fee and fee.currency_code,
-        "net": net,
-        "reference_id": info.paypal_reference_id,
-        "updated": info.transaction_updated_date,
-    }
+    record = Record(
+        timestamp=info.transaction_initiation_date,
+        id=info.transaction_id,
+        event_code=info.transaction_event_code,
+        status=info.transaction_status,
+        currency=gross.currency_code,
+        gross=gross.value,
+        fee=fee.value if fee else None,
+        fee_currency=fee.currency_code if fee else None,
+        net=net,
+        reference_id=info.paypal_reference_id,
+        updated=info.transaction_updated_date,
+    )
     if not include_payer:
-        return Record(**values)
+        return record
     name = raw.payer_info.payer_name
     whole_name = name.full_name or name.alternate_full_name or " ".join(filter(None, [name.given_name, name.surname]))
-    return RecordWithPayer(**values, payer_name=whole_name or None, payer_email=raw.payer_info.email_address)
+    return RecordWithPayer(**asdict(record), payer_name=whole_name or None, payer_email=raw.payer_info.email_address)
 
 
 def extract(settings: PayPalSettings, run: Run) -> Iterator[Table]:
     def records(span: Span) -> Iterator[Record]:
-        with expecting("PayPal"):
-            yield from (parse(raw, settings.include_payer) for raw in fetch(client, settings, run, span))
+        return (parse(raw, settings.include_payer) for raw in fetch(client, settings, run, span))
 
     with build_client(settings, run) as client:
         account = Account("transactions", ZoneInfo(settings.timezone or "UTC"), records)
         model = RecordWithPayer if settings.include_payer else Record
-        yield windowed_table("paypal", model, [account], settings, run, ["currency"], "events")
+        yield windowed_table("paypal", model, [account], client, settings, run, ["currency"], "events")
 
 
 def _report_delay(settings: PayPalSettings, run: Run, second: int) -> None:

@@ -52,9 +52,15 @@ def test_rate_limits_and_passing_faults_arrive_as_codes(facebook, code):
         facebook.run()
 
 
-def test_the_stated_time_to_regain_access_is_honoured(facebook):
-    usage = json.dumps({"42": [{"type": "ads_insights", "estimated_time_to_regain_access": 45}]})
-    facebook.faults = [facebook.error(80000, headers={"X-Business-Use-Case-Usage": usage})]
+@pytest.mark.parametrize(
+    ("header", "usage"),
+    [
+        ("X-Business-Use-Case-Usage", {"42": [{"type": "ads_insights", "estimated_time_to_regain_access": 45}]}),
+        ("X-Ad-Account-Usage", {"acc_id_util_pct": 100, "reset_time_duration": 2700}),
+    ],
+)
+def test_the_stated_time_to_regain_access_is_honoured(facebook, header, usage):
+    facebook.faults = [facebook.error(80000, headers={header: json.dumps(usage)})]
     with pytest.raises(errors.SourceUnavailable, match="2,700 s"):
         facebook.run()
 

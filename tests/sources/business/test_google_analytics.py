@@ -66,6 +66,18 @@ def test_a_report_that_changes_between_pages_fails(analytics):
         analytics.run()
 
 
+def test_traffic_that_arrives_today_does_not_fail_a_long_report(analytics):
+    def metadata(first, last):
+        if first <= today <= last and len(analytics.rows) < 5:
+            analytics.add(today, sessions="0")
+        return {}
+
+    today, analytics.metadata = iso(days_ago(1))[:10], metadata
+    for sessions in "123":
+        analytics.add(iso(days_ago(20))[:10], sessions=sessions)
+    assert analytics.run(start=None, end=None).columns["sessions"][:3] == [1, 2, 3]
+
+
 def test_sampling_is_avoided_where_it_can_be_and_reported_where_not(analytics, caplog):
     analytics.add("2024-05-02", date="(other)"), analytics.add("2024-05-03")
     gaps = {"samplingMetadatas": [{"samplesReadCount": "1000", "samplingSpaceSize": "9000"}]}

@@ -1,6 +1,7 @@
 import pytest
 
 from extractors import errors
+from extractors.clients.http.pacing import Pacer
 from extractors.sources.google_sheets import areas
 from extractors.testing import AuthConformance
 from tests.support.business import Sheets
@@ -106,3 +107,15 @@ def test_a_run_with_state_gives_only_new_rows(sheets):
     for count, expected in [(2, [0, 1]), (4, [2, 3])]:
         sheets.sheets = {"Log": log(count)}
         assert sheets.poll(cursor_column="time")["psi"] == expected
+
+
+def test_a_zone_that_google_gives_as_an_offset(sheets):
+    sheets.sheets, sheets.zone = {"Log": log(1)}, "GMT+02:00"
+    assert sheets.run().columns["timestamp"] == [T0]
+
+
+def test_a_quota_by_the_minute_gets_the_longest_wait_at_once(sheets, monkeypatch):
+    waits = []
+    monkeypatch.setattr(Pacer, "note", lambda _, fault: waits.append(fault.wait))
+    sheets.sheets, sheets.faults = {"Log": log(1)}, [sheets.error(429, "RESOURCE_EXHAUSTED", "Reads per minute")]
+    assert (sheets.run(retry={"initial_delay": 0}).columns["psi"], waits) == ([0], [60])

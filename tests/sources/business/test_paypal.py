@@ -89,3 +89,11 @@ def test_no_error_names_a_payer(paypal, status, kind):
     with pytest.raises(kind, match="'INVALID_REQUEST page_size'") as failure:
         paypal.run()
     assert not [text for text in (PAYER_NAME, PAYER_EMAIL) if text in f"{failure.value}{failure.value.__cause__}"]
+
+
+def test_a_transaction_with_no_id_is_kept_and_an_amount_too_fine_is_refused(paypal):
+    del paypal.add(NOON)["transaction_id"]
+    assert paypal.run().columns["id"] == [None]
+    paypal.add(NOON, "0.1234567")
+    with pytest.raises(errors.MalformedInput, match="cannot hold exactly"):
+        paypal.run()

@@ -3,10 +3,12 @@ from decimal import Decimal
 import pytest
 
 from extractors import errors
-from extractors.testing import AuthConformance
-from tests.support.business import PAYER_EMAIL, PAYER_NAME, Stripe, days_ago, iso
-from tests.support.files import ROOT, SECOND, T0
+from extractors.sources.stripe import extract
+from extractors.testing import AuthConformance, Result
+from tests.support.business import PAYER_EMAIL, PAYER_NAME, TOKEN, Stripe, days_ago, iso
+from tests.support.files import SECOND, T0
 from tests.support.http import Reply, server  # noqa: F401
+from tests.support.manual import command
 
 NOON = T0 // SECOND
 stripe = Stripe.fixture()
@@ -46,6 +48,37 @@ def test_all_pages_are_read_even_within_one_second(stripe):
     assert stripe.run().columns["id"] == [f"ch_{number}" for number in range(230)]
 
 
+@pytest.mark.parametrize("concurrency", [1, 4])
+def test_a_busy_span_keeps_its_order_however_its_charges_bunch(stripe, monkeypatch, concurrency):
+    monkeypatch.setattr(extract, "_MOST_PART_CHARGES", 150)
+    monkeypatch.setattr(extract, "_PARTS", 3)
+    for age in [*range(90), *[90] * 30, *[100] * 260, *range(400, 90_000, 500), *[1_000_000] * 100]:
+        stripe.add(NOON - age)
+    assert stripe.run(concurrency=concurrency).columns["id"] == [charge["id"] for charge in stripe.charges]
+
+
+def test_max_records_reads_page_by_page(stripe):
+    for age in range(900):
+        stripe.add(NOON - age)
+    assert stripe.run(max_records=150).table.num_rows == 150
+    cursors = [seen.query.get("starting_after") for seen in stripe.server.requests]
+    assert cursors[:3] == [None, "ch_99", "ch_199"]
+
+
+def test_a_failed_refund_is_found_by_its_own_event(stripe):
+    charge = stripe.add(days_ago(20), amount_refunded=1000)
+    assert stripe.poll()["refunded"] == [10]
+    charge["amount_refunded"] = 0
+    stripe.announce({"object": "refund", "created": days_ago(9), "charge": charge["id"]}, "refund.failed")
+    assert stripe.poll()["refunded"] == [0]
+
+
+def test_a_conflict_and_whatever_stripe_says_to_retry_are_retried(stripe):
+    stripe.add(NOON)
+    stripe.faults = [Reply({"error": {}}, 409), Reply({"error": {}}, 400, {"Stripe-Should-Retry": "true"})]
+    assert stripe.run().columns["id"] == ["ch_0"]
+
+
 def test_an_empty_result_has_the_same_columns(stripe):
     empty = stripe.run().types
     stripe.add(NOON)
@@ -62,7 +95,7 @@ def test_payers_are_left_out_unless_asked_for(stripe):
 def test_no_error_names_a_payer(stripe):
     stripe.add(NOON, amount_captured={"name": PAYER_NAME})
     stripe.faults = [Reply({"error": {"code": "odd", "message": PAYER_EMAIL, "charge": {"name": PAYER_NAME}}}, 400)]
-    for kind, words in [(errors.RequestRejected, "odd"), (errors.MalformedInput, r"data\.0\.amount_captured")]:
+    for kind, words in [(errors.RequestRejected, "odd"), (errors.MalformedInput, r"data\[0]\.amount_captured")]:
         with pytest.raises(kind, match=words) as failure:
             stripe.run(include_payer=True)
         assert not [text for text in (PAYER_NAME, PAYER_EMAIL) if text in f"{failure.value}{failure.value.__cause__}"]
@@ -109,5 +142,7 @@ def test_all_is_read_again_when_the_events_have_expired(stripe, monkeypatch):
 
 def test_the_example(stripe):
     stripe.add(NOON)
-    assert stripe.run_example(ROOT / "docs/examples/stripe.yaml").columns["gross"] == [10.0]
+    shown = command("docs/business-sources.md", "run stripe")
+    shown.swap({"your-api-key": TOKEN, "-o out": f"-o out --base-url {stripe.server.url}"}).shell(stripe.folder)
+    assert Result(stripe.folder / "out").columns["gross"] == [10.0]
     assert stripe.server.requests[0].headers["Stripe-Version"] == "2026-12-16.endive"

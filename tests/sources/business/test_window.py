@@ -1,6 +1,7 @@
 """What the five sources with a window share."""
 
-from datetime import date, timedelta
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -8,9 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from extractors.clients.business import window
+from extractors.clients.business.changes import Comparer
 from extractors.clients.business.spans import Span, midnight
 from extractors.errors import InvalidConfig, SourceUnavailable
 from extractors.runtime.run import Shard
+from extractors.sources.google_ads.extract import Record
 from tests.support.business import DAY, Stripe, days_ago, iso
 from tests.support.files import SECOND, T0
 from tests.support.http import Reply, server  # noqa: F401
@@ -114,3 +117,11 @@ def test_rows_past_what_the_state_holds_are_repeated_and_not_lost(stripe, monkey
 def test_charges_in_one_second_are_spread_on_the_platform(stripe):
     stripe.add(NOON), stripe.add(NOON)
     assert stripe.run(hosted=True).columns["timestamp"] == [T0, T0 + 1]
+
+
+def test_a_state_of_the_first_release_still_knows_its_rows():
+    row = Record(
+        datetime(2024, 5, 14, tzinfo=UTC), date(2024, 5, 14), "1", "7", "Été", "JPY", 3, 9, Decimal("1.50"), 0.0
+    )
+    (group,) = Comparer(Record, ["campaign_id"], True, ZoneInfo("UTC"), []).groups([row], Span(0, 1))
+    assert group[:2] == ('[1715644800,"7"]', "8445af8b4130e6350673")
