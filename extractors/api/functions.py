@@ -101,6 +101,8 @@ def _fits_float(column: pa.ChunkedArray) -> bool:
 def _plain(value: Any) -> Any:
     if isinstance(value, date):
         return value.isoformat()
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
@@ -108,7 +110,7 @@ def _job(job: JobLike | None, source_id: str | None, given: Mapping[str, Any], d
     named, settings = (source_id or "", {}) if job is None else resolve(job)
     settings = {name: _plain(value) for name, value in settings.items()}
     plain = {name: _plain(value) for name, value in given.items()}
-    config = plain.pop("config", None)
+    config = plain.pop("config", None) if job is None else None
     made = Job(load(named).source, Path(config) if config else settings, plain, Environment(os.environ), dry)
     if made.settings.upload or getattr(made.settings, "copy_to", None):
         raise InvalidConfig("A reader writes no files, so UPLOAD and COPY_TO do not apply. Use convert.run().")

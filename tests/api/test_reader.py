@@ -56,12 +56,14 @@ def test_several_tables_are_read_by_name(tmp_path):
     tables = extractors.read_tables("file_set", path=f"{tmp_path}/*.csv")
     assert [table.column_names for table in tables.values()] == [["timestamp", "a"], ["timestamp", "b"]]
     with pytest.raises(AmbiguousInput, match="read_tables"):
-        extractors.read("file-set", path=f"{tmp_path}/*.csv")
+        extractors.read("file-set", globs=sorted(tmp_path.glob("*.csv")))
 
 
 def test_errors_are_those_of_a_run(csv_job, tmp_path):
     with pytest.raises(InvalidConfig, match="Did you mean 'timezone'"):
         extractors.create(csv_job, timzone="UTC")
+    with pytest.raises(InvalidConfig, match="Unknown setting 'config'"):
+        extractors.create(csv_job, config="another.yaml")
     (tmp_path / "a.csv").write_text("time,n\n")
     with extractors.create(csv_job) as reader, pytest.raises(NoData):
         list(reader)
