@@ -1,13 +1,18 @@
 # ruff: noqa: F811
 import ast
 import functools
+import json
 import re
 import runpy
 import uuid
+from collections.abc import Iterator
 
+import nominal.experimental.extractor
 import pytest
+from pydantic import SecretStr
 
-from extractors.testing import Result
+from extractors import authoring
+from extractors.testing import Result, run
 from tests.support import manual
 from tests.support.apis import rows
 from tests.support.brokers import started
@@ -18,6 +23,7 @@ from tests.support.images import image
 from tests.support.manual import command, example
 from tests.support.platform import tenant  # noqa: F401
 from tests.support.platform.tenant import DATASET, TOKEN
+from tests.support.stores import s3_server  # noqa: F401
 from tests.support.streams import numbered
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -128,3 +134,26 @@ def test_the_platform_page_uploads_from_the_command_and_from_a_container(server,
     in_container = command("docs/platform.md", "docker run").swap({"extractors/http": image("http")})
     in_container.shell(tmp_path, DATASET_RID=DATASET, NOMINAL_URL=tenant.url, UPLOAD_TOKEN=TOKEN)
     assert [file.table["id"].to_pylist() for file in tenant.files] == [[0, 1], [0, 1]]
+
+
+@pytest.mark.images
+def test_the_delivery_page_keeps_state_and_copies_in_an_object_store(server, s3_server, tmp_path):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "job.yaml").write_text(f"url: {server.route('/rows', rows(2))}\ncursor_column: id\n")
+    jobs, lake = s3_server.new_bucket(), s3_server.new_bucket()
+    block = example("docs/delivery.md", "STORE_CREDENTIALS")
+    here = {re.search(r"\{.*\}", block.text)[0]: json.dumps(s3_server.credentials), "extractors/http": image("http")}
+    block.swap(here | {"s3://jobs": f"s3://{jobs}", "s3://lake": f"s3://{lake}"}).shell(tmp_path)
+    result = Result(tmp_path / "out")
+    assert (result.columns["id"], s3_server.keys(jobs)) == ([0, 1], ["pumps.json"])
+    assert s3_server.keys(lake) == [f"pumps/{result.files[0].name}"]
+
+
+def test_the_source_of_the_architecture_page_runs(tmp_path):
+    names = {**vars(nominal.experimental.extractor), **vars(authoring), "SecretStr": SecretStr, "Iterator": Iterator}
+    names = {name: value for name, value in names.items() if not name.startswith("_")}
+    pump = example("docs/architecture.md", "class PumpSettings").module(
+        **names, fetch_pages=lambda settings: [[{"time": T0, "pump": settings.url}]]
+    )
+    result = run(pump.convert, tmp_path, url="p1")
+    assert (result.columns, result.manifest[0]["tagColumns"]) == ({"timestamp": [T0], "pump": ["p1"]}, {"pump": "pump"})

@@ -10,6 +10,7 @@ from distributed import LocalCluster
 from extractors.testing import Result
 from tests.support.files import T0, cli
 from tests.support.http import Reply, server  # noqa: F401
+from tests.support.manual import example
 from tests.support.servers import free_port
 
 FILES = 12
@@ -98,3 +99,12 @@ def test_each_shard_resumes_from_its_own_state(cluster, tmp_path):
     (tmp_path / "job.json").write_text(json.dumps({"type": "file-set", "path": "*.csv", "state_url": "state.json"}))
     assert [run_after_adding(numbers) for numbers in (range(6), [6])] == [[*range(6)], [*range(7)]]
     assert sorted(path.name for path in tmp_path.glob("state*")) == ["state-shard0of2.json", "state-shard1of2.json"]
+
+
+def test_the_manual_example_runs(cluster, tmp_path):
+    for number in range(3):
+        (tmp_path / f"{number}.csv").write_text(f"time,n\n{T0},{number}\n")
+    (tmp_path / "job.yaml").write_text("type: file-set\nglobs: '*.csv'\n")
+    here = {"--shards 16": "--shards 2", "tcp://scheduler:8786": cluster.scheduler_address, "/shared/out": "out"}
+    example("docs/scaling.md", "--dask").swap(here).shell(tmp_path)
+    assert rows(tmp_path / "out") == [0, 1, 2]

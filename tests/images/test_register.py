@@ -1,4 +1,8 @@
 # ruff: noqa: F811
+import os
+import subprocess
+import sys
+
 import pytest
 
 from extractors import __version__
@@ -58,12 +62,13 @@ def test_the_registered_contract_is_the_declared_one(registered):
     assert (active.resources.cpu_cores, active.resources.memory_gib) == (2, 4)
 
 
-def test_an_upload_becomes_the_right_rows(registered, monkeypatch):
-    monkeypatch.chdir(ROOT)
-    monkeypatch.setenv("HOME", str(registered.own_home))
-    upload = example("docs/platform.md", "add_containerized")
-    job = upload.module(dataset_rid=DATASET, extractor_rid=registered.extractor.rid).job
-    done = registered.jobs[job.rid]
+def test_an_upload_becomes_the_right_rows(registered):
+    names = f"dataset_rid, extractor_rid = {DATASET!r}, {registered.extractor.rid!r}\n"
+    program = names + example("docs/platform.md", "add_containerized").text + "print(job.rid)"
+    # In a process of its own, because the SDK settles where its profiles are when it is imported.
+    env = os.environ | {"HOME": str(registered.own_home)}
+    rid = subprocess.check_output([sys.executable, "-c", program], cwd=ROOT, env=env, text=True).strip()
+    job, done = registered.client().get_ingestion_job(rid), registered.jobs[rid]
     assert [file.ingest_status.name for file in job.as_files_ingested()] == ["SUCCESS"], done.log
     table, start = registered.files[-1].table, T0 + 27_000 * SECOND
     assert table["timestamp"].to_pylist() == [start + row * SECOND // 20 for row in range(200)]
