@@ -45,7 +45,7 @@ def chunk_bytes(monkeypatch):
 
     def set_size(size):
         monkeypatch.setattr("extractors.formats.stream.CHUNK_BYTES", size)
-        monkeypatch.setattr("extractors.table.pipeline._HEAD_ROWS", 1)
-        monkeypatch.setattr("extractors.table.pipeline._HEAD_BYTES", 0)
+        monkeypatch.setattr("extractors.table.replay._HEAD_ROWS", 1)
+        monkeypatch.setattr("extractors.table.replay._HEAD_BYTES", 0)
 
     return set_size

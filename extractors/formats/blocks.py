@@ -72,7 +72,7 @@ def is_line_break(data: bytes) -> Mask:
     breaks: Mask = values == LF
     if CR in data:
         returns = values == CR
-        returns[:-1] &= ~breaks[1:]
+        np.greater(returns[:-1], breaks[1:], out=returns[:-1])
         breaks |= returns
     return breaks
 

@@ -16,7 +16,7 @@ from extractors.formats.delimited.dialect import Dialect, Layout
 from extractors.formats.delimited.quotes import find_quotes
 from extractors.formats.grid import Heading
 from extractors.formats.json import records
-from extractors.formats.json.structure import CLOSE_OBJECT, OPEN_OBJECT, are_objects, syntax_error
+from extractors.formats.json.structure import CLOSE_OBJECT, OPEN_OBJECT, count_objects, syntax_error
 from extractors.table import arrays
 from extractors.table.arrays import Ints
 from extractors.table.batch import Batch
@@ -76,7 +76,7 @@ def read_json(payloads: Payloads, split_arrays: bool, bare_values: bool) -> Read
         elif items[0] == OPEN_OBJECT:
             text, fault = (
                 items,
-                None if are_objects(items, in_list=True) else "its array mixes objects and other values",
+                "its array mixes objects and other values" if count_objects(items, in_list=True) is None else None,
             )
         if fault:
             bad.append(Bad(index, fault))

@@ -1,6 +1,7 @@
 """Values that are still in a block of text, known by where they start and end."""
 
 from collections.abc import Iterator
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -18,15 +19,16 @@ def trim(values: Bytes, starts: NDArray[Any], ends: NDArray[Any], padding: bytes
     """Moves `starts` and `ends` inwards, past these bytes."""
     for edges, look, step in ((starts, 0, 1), (ends, -1, -1)) if padding else ():
         moving = np.flatnonzero(is_any(values.take(edges + look if look else edges, mode="clip"), padding))
-        for _ in range(_MOST_STEPS):
+        for steps in count(1):
             if not len(moving := moving[starts[moving] < ends[moving]]):
+                break
+            if steps > 2 and (steps > _MOST_STEPS or len(moving) * _MOST_STEPS > len(values)):  # quicker to jump
+                runs = np.flatnonzero(np.diff(is_any(values, padding), prepend=False, append=False))
+                reached = runs[np.searchsorted(runs, edges[moving] + look, side="right") + look]
+                edges[moving] = np.clip(reached, starts[moving], ends[moving])
                 break
             edges[moving] += step
             moving = moving[is_any(values.take(edges[moving] + look, mode="clip"), padding)]
-        else:  # deep indentation: jump rather than step
-            solid = np.concatenate([[-1], np.flatnonzero(~is_any(values, padding)), [len(values)]])
-            reached = solid[np.searchsorted(solid, edges[moving]) + look] - look
-            edges[moving] = np.clip(reached, starts[moving], ends[moving])
 
 
 def is_any(values: Bytes, wanted: bytes) -> arrays.Mask:
@@ -36,13 +38,17 @@ def is_any(values: Bytes, wanted: bytes) -> arrays.Mask:
     return found
 
 
-def columns_at(text: pa.Array, places: NDArray[np.int32], empty_is_null: bool) -> Iterator[pa.Array]:
-    """For each row of `places`, those values of `text`. Short columns are taken many at a time."""
-    count, rows = places.shape
-    step = max(_GROUP_VALUES // max(rows, 1), 1) if count > arrays.NARROW_TABLE else 1
-    for first in range(0, count, step):
-        group = places[first : first + step]
-        taken = arrays.take(text, group.ravel())
-        if empty_is_null:
-            taken = arrays.empty_as_null(taken)
-        yield from (taken.slice(index * rows, rows) for index in range(len(group)))
+def columns_at(text: pa.Array, places: NDArray[np.int32], filled: arrays.Mask) -> Iterator[pa.Array]:
+    """For each row of `places`, those values of `text`, null where empty. `filled` tells which of its even values
+    are not. Short columns are taken many at a time."""
+    columns, rows = places.shape
+    step = max(_GROUP_VALUES // max(rows, 1), 1) if columns > arrays.NARROW_TABLE else 1
+    is_sparse = 2 * np.count_nonzero(filled) < len(filled)
+    for first in range(0, columns, step):
+        group = places[first : first + step].ravel()
+        if is_sparse:
+            found = np.flatnonzero(present := filled.take(group >> 1))
+            taken = arrays.scatter(arrays.take(text, group.take(found)), present, found)
+        else:
+            taken = arrays.empty_as_null(arrays.take(text, group))
+        yield from (taken.slice(index * rows, rows) for index in range(min(step, columns - first)))

@@ -32,7 +32,7 @@ def find_values(
     joint = literals[-1] + separator
     literal_starts.append(np.append(literal_starts[0][1:] - len(joint), end - len(literals[-1])))
     checks = [*zip(literals[1:-1], literal_starts[1:-1], strict=True), (joint + literals[0], literal_starts[-1][:-1])]
-    if literal_starts[0][0] or not all(_stands_at(data, literal, starts) for literal, starts in checks):
+    if literal_starts[0][0] or not all(stands_at(data, literal, starts) for literal, starts in checks):
         return None
     spans = [
         (starts + len(literal), ends)
@@ -51,7 +51,7 @@ def _anchor_offsets(literals: tuple[bytes, ...], find_anchors: Callable[[Bytes],
     return [find_anchors(np.frombuffer(literal, np.uint8)).tolist() for literal in literals]
 
 
-def _stands_at(data: bytes, literal: bytes, starts: Ints) -> bool:
+def stands_at(data: bytes, literal: bytes, starts: Ints) -> bool:
     if not len(starts):
         return True
     if starts[0] < 0 or starts[-1] + len(literal) > len(data):

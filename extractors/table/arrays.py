@@ -45,11 +45,12 @@ def validity(array: pa.Array) -> Mask:
 
 
 def strings(values: Sequence[str | None]) -> pa.Array:
-    encoded = [b"" if value is None else value.encode() for value in values]
-    offsets = np.zeros(len(encoded) + 1, np.int32)
-    np.cumsum(np.fromiter(map(len, encoded), np.int32, len(encoded)), out=offsets[1:])
     valid = np.array([value is not None for value in values]) if None in values else None
-    return from_offsets(offsets, b"".join(encoded), valid)
+    texts: Sequence[Any] = values if valid is None else [value or "" for value in values]
+    joined, offsets = "".join(texts), np.zeros(len(texts) + 1, np.int32)
+    lengths = map(len, texts if joined.isascii() else map(str.encode, texts))
+    np.cumsum(np.fromiter(lengths, np.int32, len(texts)), out=offsets[1:])
+    return from_offsets(offsets, joined.encode(), valid)
 
 
 def text_scalar(value: str | None) -> pa.Scalar:
@@ -103,7 +104,12 @@ def keep(array: pa.Array, mask: Mask) -> pa.Array:
 
 
 def nullify(array: pa.Array, mask: Mask) -> pa.Array:
-    return array.take(from_numpy(np.arange(len(array)), ~mask)) if mask.any() else array
+    if not mask.any():
+        return array
+    if array.type != pa.string():
+        return array.take(from_numpy(np.arange(len(array)), ~mask))
+    present = validity(array) & ~mask
+    return scatter(keep(array, present), present)
 
 
 def scatter(dense: pa.Array, present: Mask, rows: Ints | None = None) -> pa.Array:
@@ -118,6 +124,14 @@ def scatter(dense: pa.Array, present: Mask, rows: Ints | None = None) -> pa.Arra
     values = np.zeros(len(present), dense.type.to_pandas_dtype())
     values[rows] = to_numpy(dense, values.dtype)
     return from_numpy(values, present)
+
+
+def without_nulls(text: pa.Array) -> pa.Array:
+    """The same as `drop_null`, without copying the bytes."""
+    offsets, data = text_bytes(text)
+    rows = np.flatnonzero(validity(text))
+    starts = np.append(offsets.take(rows), offsets[-1:])
+    return from_offsets(starts, data) if np.array_equal(starts[1:], offsets[1:].take(rows)) else text.drop_null()
 
 
 def without_hidden_bytes(text: pa.Array) -> pa.Array:

@@ -38,6 +38,7 @@ _TRUE_MINUS = "\u2212"  # Nordic locales write it
 _GROUPS = {".": "," + _SPACES, ",": "." + _SPACES}
 _EXACT_FLOATS = 2.0**53
 _ZERO, _NINE, _MINUS, _PLUS, _POINT, _COMMA = b"09-+.,"
+_LONGEST_MISSING_WORD = max(map(len, MISSING_WORDS))
 _PROBED_VALUES = 4
 _PHONE_DIGITS = 10
 
@@ -87,7 +88,7 @@ def read_numbers(text: pa.Array, mark: str | None = None, exact: bool = False) -
     if not _may_be_numbers(text, mark):
         return NOT_NUMBERS
     if 2 * text.null_count > len(text):  # a sparse column is read without its gaps
-        dense = read_numbers(text.drop_null(), mark, exact)
+        dense = read_numbers(arrays.without_nulls(text), mark, exact)
         return (
             dense if dense.values is None else Numbers(dense.seen, arrays.scatter(dense.values, arrays.validity(text)))
         )
@@ -108,7 +109,8 @@ def read_numbers(text: pa.Array, mark: str | None = None, exact: bool = False) -
 
 
 def without_missing(text: pa.Array) -> tuple[pa.Array, bool]:
-    missing = arrays.to_mask(pc.is_in(text, value_set=_missing_words()))
+    missing = np.diff(arrays.text_bytes(text)[0]) <= _LONGEST_MISSING_WORD
+    missing[missing] = arrays.to_mask(pc.is_in(arrays.keep(text, missing), value_set=_missing_words()))
     return arrays.nullify(text, missing), bool(missing.any())
 
 
@@ -220,7 +222,7 @@ def _cast(text: pa.Array, target: pa.DataType) -> pa.Array | None:
 
 
 def _all_match(text: pa.Array, rows: Mask, pattern: str) -> bool:
-    return not rows.any() or bool(arrays.matches(arrays.keep(text, rows), pattern).all())
+    return not rows.any() or bool(arrays.matches(pc.unique(arrays.keep(text, rows)), pattern).all())
 
 
 def _any_whole_rounds(large: pa.Array) -> bool:

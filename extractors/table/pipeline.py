@@ -5,37 +5,31 @@ the pass goes on without writing, to learn the rest, and a second pass writes th
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
-from functools import partial
-from itertools import chain
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
 from extractors.errors import AmbiguousInput, SourceUnavailable, shown
-from extractors.parallel import close_iterator, ordered_map
+from extractors.parallel import ordered_map
 from extractors.table import arrays
 from extractors.table.arrays import Ints, Mask
-from extractors.table.batch import Batch, Chunk, Table, Written
+from extractors.table.batch import Batch, Chunk, Table
 from extractors.table.cursor import Cursor
 from extractors.table.equal_times import Entries, EqualTimes, Policy
-from extractors.table.flatten import to_batch
 from extractors.table.layout import TIMESTAMP, Layout
 from extractors.table.options import ChannelOptions, TableOptions
 from extractors.table.rejects import Rejects
+from extractors.table.replay import Replay
 from extractors.table.shaping import Knowledge, Shaped, Shaper
 from extractors.table.sinks import Sink
-from extractors.table.spool import Spool
 from extractors.table.time_choice import TimeReading, choose_time
 from extractors.table.timestamps import Clock, best_order
 from extractors.table.types import TYPES, TypeRules, require_plain_marks
 
-_HEAD_ROWS = 1000
-_HEAD_BYTES = 1 << 20
-_MOST_HEAD_BYTES = 8 << 20
 _MOST_PASSES = 6
 
 
@@ -89,55 +83,12 @@ class Outcome:
 def write_table(table: Table, path: Path, conditions: Conditions) -> Outcome:
     """The caller closes the outcome's rejects, and removes `path` on failure."""
     with ExitStack() as cleanup:
-        chunks = _Chunks(table, conditions.row_limit, cleanup)
+        chunks = Replay(table, conditions.row_limit, cleanup)
         writer = _TableWriter(table, chunks.head, path, conditions, cleanup)
         for _ in range(_MOST_PASSES):
             if outcome := writer.run_pass(chunks.read()):
                 return outcome
     raise SourceUnavailable(f"{table.name} kept changing while it was being read.")
-
-
-class _Chunks:
-    """A table's chunks, as often as they are needed, with the first few parsed ahead."""
-
-    def __init__(self, table: Table, row_limit: int | None, cleanup: ExitStack) -> None:
-        self._cleanup = cleanup
-        source = table.chunks
-        self._again: Callable[[], Iterator[Chunk]] | None = (
-            (lambda: self._opened(source())) if callable(source) else None
-        )
-        self._rest: Iterator[Chunk] | None = self._opened(source() if callable(source) else source)
-        self.head: list[Batch] = []
-        rows = size = 0
-        for chunk in self._rest:
-            self.head.append(batch := to_batch(chunk))
-            rows += batch.rows
-            size += sum(
-                (c.text if isinstance(c, Written) else c).get_total_buffer_size() for c in batch.columns.values()
-            )
-            enough = (rows >= _HEAD_ROWS and size >= _HEAD_BYTES) or (rows and size >= _MOST_HEAD_BYTES)
-            if enough or (row_limit is not None and rows > row_limit) or len(batch.rejects) > _HEAD_ROWS:
-                break
-
-    def read(self) -> Iterator[Chunk]:
-        rest, self._rest = self._rest, None
-        if rest is None:
-            return self._again() if self._again else iter(self.head)
-        return chain(self.head, rest if self._again else self._spooled(rest))
-
-    def _spooled(self, rest: Iterator[Chunk]) -> Iterator[Chunk]:
-        spool = None
-        for chunk in rest:
-            if spool is None:
-                spool = self._cleanup.enter_context(closing(Spool()))
-                self._again = partial(lambda kept: chain(self.head, kept()), spool)
-            spool.append(chunk)
-            yield chunk
-
-    def _opened(self, source: Iterable[Chunk]) -> Iterator[Chunk]:
-        chunks = iter(source)
-        self._cleanup.callback(close_iterator, chunks)
-        return chunks
 
 
 class _TableWriter:

@@ -1,4 +1,5 @@
 import json
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -176,6 +177,8 @@ PIECES = [
     "1}\n{",
     '"\t"',
     "nan",
+    *["-1.5E+3", "1.e3", "-.5", "1e", "-Infinity", "-inf", "1e999", "nul", "nulll", '"'],
+    *[r'"a\"b"', r'"\u00e9\n"', r'"a\\"', r'"a\"', r'"\q"', r'"\ud800"', r'"a\\" "b"', r'"a\": 1"'],
 ]
 
 
@@ -189,7 +192,9 @@ def test_the_fast_path_agrees_with_the_exact_path(monkeypatch, rows, in_list, qu
     monkeypatch.setattr(uniform, "_LEAST_BYTES", 0)
     shape = '{"a": %s, "o": {"b": "%s"}}' if quoted else '{"a": %s, "a": %s}'
     block = Block("a", (",\n" if in_list else "\n").join(shape % row for row in rows).encode())
-    fast, exact = (records.parse(block, in_list, always_exact=always) for always in (False, True))
+    fast = records.parse(block, in_list)
+    with patch.object(records, "uniform_columns", return_value=None):
+        exact = records.parse(block, in_list)
     described = [
         (
             {

@@ -1,6 +1,7 @@
 """Where each cell of a block is, without its padding and quotes."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -37,12 +38,16 @@ class Cells:
     def cell_ends(self) -> NDArray[np.int32]:
         return self.edges[1:-2:2]
 
-    def columns(self, records: Mask | slice, width: int, any_empty: bool) -> list[pa.Array]:
+    @cached_property
+    def filled(self) -> Mask:
+        return self.edges[0::2] < self.edges[1::2]
+
+    def columns(self, records: Mask | slice, width: int) -> list[pa.Array]:
         across = np.arange(0, 2 * width, 2, dtype=np.int32)[:, None]
         places, fields = 2 * self.first_cells[records].astype(np.int32) + across, self.fields[records]
-        if any_short := bool((fields < width).any()):
+        if (fields < width).any():
             places[across >= 2 * fields] = len(self.edges) - 2
-        return list(spans.columns_at(arrays.from_offsets(self.edges, self.values), places, any_empty or any_short))
+        return list(spans.columns_at(arrays.from_offsets(self.edges, self.values), places, self.filled))
 
 
 def find_cells(data: bytes, dialect: Dialect) -> Cells:

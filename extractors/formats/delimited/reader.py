@@ -33,11 +33,10 @@ def parse(block: Block, layout: Layout) -> Batch:
     block.data = block.data.removesuffix(b"\x1a")  # the end-of-file mark of DOS
     require_utf8(block.data, block.name, block.first_line)
     cells, syntax = find_cells(block.data, layout.dialect), layout.dialect.syntax
-    filled = cells.cell_starts < cells.cell_ends
-    sifted = sift(block, layout, cells, filled)
+    sifted = sift(block, layout, cells)
     records = slice(None) if sifted.good.all() else sifted.good
     starts, ends = cells.starts[records], cells.ends[records]
-    columns = cells.columns(records, len(layout.heading.names), any_empty=not filled.all())
+    columns = cells.columns(records, len(layout.heading.names))
     batch, kept = layout.heading.batch([Written(column, syntax) for column in columns], len(starts))
     lost = Batch({}, len(starts), rejects=sifted.rejects, empty_records=sifted.empty_records)
     if kept is not None:

@@ -21,10 +21,9 @@ class Sifted(NamedTuple):
     empty_records: Ints
 
 
-def sift(block: Block, layout: Layout, cells: Cells, filled: Mask) -> Sifted:
-    """`filled` tells which cells are not empty."""
+def sift(block: Block, layout: Layout, cells: Cells) -> Sifted:
     heading, fields, starts, ends = layout.heading, cells.fields, cells.starts, cells.ends
-    width = len(heading.names)
+    width, filled = len(heading.names), cells.filled[:-1]
     fits, blank = (fields >= heading.named) & (fields <= width), np.zeros(len(fields), np.bool_)
     if not filled.all() and (fields.min() == 1 or not (fits & (fields == heading.width)).all()):
         filled_before = np.append(0, np.cumsum(filled, dtype=np.int32))

@@ -22,16 +22,15 @@ from extractors.table.names import check_column_count
 _MOST_CELLS = 1 << 27
 
 
-def object_columns(data: bytes, name: str) -> tuple[dict[str, Column], Ints, Ints]:
-    """The columns of valid objects that follow one another, and the span of each object."""
+def object_columns(data: bytes, name: str) -> dict[str, Column]:
+    """The columns of valid objects that follow one another."""
     values = np.frombuffer(data, np.uint8)
     positions, marks = _punctuation(data, values)
     steps = structure.depth_steps(marks)
     depth = np.cumsum(steps, dtype=np.int32)
     if len(depth) and depth.max() > limits.NESTING_DEPTH:
         raise too_deep(name)
-    record_starts = np.flatnonzero(starts_record := (depth == 1) & (steps == 1))
-    spans = positions[record_starts], positions[(depth == 0) & (steps == -1)] + 1
+    starts_record = (depth == 1) & (steps == 1)
     is_member, list_ends = marks == COLON, None
     if (opens_list := marks == OPEN_LIST).any():  # a list is one value, whatever is in it
         list_depth = np.cumsum(opens_list.view(np.int8) - (marks == CLOSE_LIST).view(np.int8), dtype=np.int32)
@@ -39,19 +38,20 @@ def object_columns(data: bytes, name: str) -> tuple[dict[str, Column], Ints, Int
         list_ends = positions[(marks == CLOSE_LIST) & (list_depth == 0)] + 1
     colons = np.flatnonzero(is_member)
     if not len(colons):
-        return {}, *spans
+        return {}
     names, paths = _paths(arrays.slices(data, positions[colons - 1] + 1, positions[colons]), depth[colons])
     rows = np.cumsum(starts_record, dtype=np.int32).take(colons) - 1
+    count = int(np.count_nonzero(starts_record))
     following = marks[colons + 1]
     if not (is_leaf := following != OPEN_OBJECT).all():
         colons, paths, rows, following = colons[is_leaf], paths[is_leaf], rows[is_leaf], following[is_leaf]
     starts, ends = positions[colons] + 1, positions[colons + 1]
     if list_ends is not None:
         ends[following == OPEN_LIST] = list_ends
-    if len(names) * len(record_starts) > _MOST_CELLS:
+    if len(names) * count > _MOST_CELLS:
         raise LimitExceeded(f"The records of {name} have {len(names):,} different keys, and few of them in common.")
     trim(values, starts, ends, bytes(byte for byte in b" \t\r\n" if byte in data))
-    return Members(data, starts, ends, rows, len(record_starts)).columns(names, paths), *spans
+    return Members(data, starts, ends, rows, count).columns(names, paths)
 
 
 def too_deep(name: str) -> LimitExceeded:

@@ -17,6 +17,7 @@ from extractors.table.batch import Column, Syntax, Written
 from extractors.table.names import check_column_count, unique_names
 
 _STRING_OR_SPACE = r'("(?:[^"\\]|\\.)*")|\s+'
+_STRINGS = msgspec.json.Decoder(str)
 _NULL, _MINUS, _NINE = b"n-9"
 
 
@@ -66,7 +67,8 @@ class Members:
         members, count = np.concatenate(groups), self._count
         kinds, text = self._kinds.take(members), arrays.take(self._text, 2 * members)
         is_string, is_list = kinds == QUOTE, kinds == OPEN_LIST
-        text = _unescaped(text, is_string) if self._has_escapes and is_string.any() else text
+        if self._has_escapes and is_string.any() and (arrays.text_bytes(text)[1] == BACKSLASH).any():
+            text = pc.replace_with_mask(text, arrays.from_numpy(is_string), unescaped(arrays.keep(text, is_string)))
         text = compact_lists(text, is_list) if is_list.any() else text
         places = self._rows.take(members) + np.repeat(count * np.arange(len(groups)), list(map(len, groups)))
         present, strings, found = np.zeros(count * len(groups), np.bool_), None, None
@@ -104,9 +106,10 @@ def compact_lists(text: pa.Array, is_list: Mask) -> pa.Array:
     return pc.replace_with_mask(text, arrays.from_numpy(is_list), lists)
 
 
-def _unescaped(text: pa.Array, is_string: Mask) -> pa.Array:
-    escaped = is_string & arrays.to_mask(pc.match_substring(text, "\\"))
-    if not escaped.any():
-        return text
-    as_list = '["' + '","'.join(arrays.keep(text, escaped).to_pylist()) + '"]'
-    return pc.replace_with_mask(text, arrays.from_numpy(escaped), arrays.strings(msgspec.json.decode(as_list)))
+def unescaped(text: pa.Array) -> pa.Array:
+    """From what stands between the quotes of strings. Raises `ValueError` unless each is that of one whole string."""
+    lines = pc.binary_join_element_wise(arrays.text_scalar('"'), text, *map(arrays.text_scalar, ['"\n', ""]))
+    strings = _STRINGS.decode_lines(arrays.text_bytes(lines)[1].data)
+    if len(strings) != len(text):
+        raise ValueError("a quote is not escaped")
+    return arrays.strings(strings)

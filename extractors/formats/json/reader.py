@@ -9,7 +9,7 @@ from extractors.formats import stream as streams
 from extractors.formats.blocks import line_blocks
 from extractors.formats.json.document import CutShort, Walker, gathered, split_path
 from extractors.formats.json.records import parse
-from extractors.formats.json.structure import BACKSLASH, OPEN_LIST, OPEN_OBJECT, brackets
+from extractors.formats.json.structure import OPEN_LIST, OPEN_OBJECT, brackets
 from extractors.formats.stream import Stream
 from extractors.table.batch import Batch, Chunk
 
@@ -63,7 +63,7 @@ def _chunk_size(sample: bytes) -> int:
     keys = Counter(_KEY.findall(sample)) if len(sample) > _SAMPLE_BYTES // 2 else None
     if not keys:
         return streams.CHUNK_BYTES
-    if max(keys.values()) <= min(keys.values()) + 1 and BACKSLASH not in sample:
+    if max(keys.values()) <= min(keys.values()) + 1:
         return 2 * streams.CHUNK_BYTES
     cells_per_byte = len(keys) * sample.count(b"{") / len(sample)
     return min(streams.CHUNK_BYTES, max(int(_CELLS_PER_CHUNK / max(cells_per_byte, 1)), _SAMPLE_BYTES))

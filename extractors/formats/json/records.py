@@ -7,33 +7,42 @@ from functools import partial
 import msgspec
 import numpy as np
 
-from extractors.formats.blocks import CR, LF, Block, Locator, count_line_breaks, known_spans
+from extractors.formats.blocks import CR, LF, SPACE, Block, Locator, count_line_breaks, known_spans
 from extractors.formats.decoding import require_utf8
 from extractors.formats.json.fields import object_columns, too_deep
-from extractors.formats.json.structure import COMMA, OPEN_LIST, OPEN_OBJECT, are_objects, brackets, syntax_error
+from extractors.formats.json.structure import (
+    CLOSE_OBJECT,
+    COMMA,
+    OPEN_LIST,
+    OPEN_OBJECT,
+    brackets,
+    count_objects,
+    syntax_error,
+)
 from extractors.formats.json.uniform import uniform_columns
+from extractors.formats.spans import trim
 from extractors.table.arrays import Ints
 from extractors.table.batch import Batch
 
 _WHITESPACE = b" \t\r\n"
+_RECORDS_CHECKED_TOGETHER = 64
 
 
-def parse(block: Block, in_list: bool, first_byte: int = OPEN_OBJECT, always_exact: bool = False) -> Batch:
+def parse(block: Block, in_list: bool, first_byte: int = OPEN_OBJECT) -> Batch:
     """Records stand one to a line or, `in_list`, between commas. `first_byte` is that of the table's first record:
     after a list, lists become `column_1` and so on, and after a plain value, values become `value`."""
     require_utf8(block.data, block.name, block.first_line)
     try:
-        if first_byte == OPEN_OBJECT and not always_exact:
-            is_tight = not in_list and block.data[:1] == b"{" and block.data[-2:] == b"}\n"  # spares a copy
+        if first_byte == OPEN_OBJECT:
+            is_tight = not in_list and block.data[:1] == b"{" and block.data[-1:] == b"\n"  # spares a copy
             data = block.data if is_tight else block.data.strip(_WHITESPACE)
             locate = Locator(block, partial(_record_spans, block, in_list))
             if uniform := uniform_columns(data, in_list):
                 return Batch(*uniform, locate=locate)
-            if are_objects(data, in_list):
-                columns, starts, _ = object_columns(data, block.name)
-                if in_list or len(starts) == count_line_breaks(data) + (not is_tight):
-                    return Batch(columns, len(starts), locate=locate)
-        return _one_by_one(block, in_list, first_byte)
+            rows = count_objects(data, in_list)
+            if rows is not None and (in_list or rows == count_line_breaks(data) + (not is_tight)):
+                return Batch(object_columns(data, block.name), rows, locate=locate)
+        return _sifted(block, in_list, first_byte)
     except RecursionError:
         raise too_deep(block.name) from None
 
@@ -45,40 +54,48 @@ def _record_spans(block: Block, in_list: bool) -> tuple[Ints, Ints]:
     else:
         separators = np.flatnonzero(block.bytes == (LF if LF in block.data else CR))
     starts, ends = np.append(0, separators + 1), np.append(separators, len(block.data))
-    solid = np.flatnonzero(block.bytes > ord(" "))
-    first, last = np.searchsorted(solid, starts), np.searchsorted(solid, ends) - 1
-    filled = first <= last
-    return solid[first[filled]], solid[last[filled]] + 1
+    if block.data:
+        trim(block.bytes, starts, ends, bytes(range(SPACE + 1)))
+    return starts[starts < ends], ends[starts < ends]
 
 
-def _one_by_one(block: Block, in_list: bool, first_byte: int) -> Batch:
+def _sifted(block: Block, in_list: bool, first_byte: int) -> Batch:
+    """For a block with anything but objects in it. Only the records near such a thing are looked at one by one."""
     starts, ends = _record_spans(block, in_list)
-    good, rejects = np.ones(len(starts), np.bool_), []
-    records: list[bytes] = []
-    counts = Counter[str]()
-    for index, (start, end) in enumerate(zip(starts.tolist(), ends.tolist(), strict=True)):
-        record = block.data[start:end].removeprefix(b"\xef\xbb\xbf")
-        if not in_list and record.startswith((b"#", b"//")):
-            good[index] = False
-            counts["comment lines skipped"] += 1
+    plain = (block.bytes[starts] == OPEN_OBJECT) & (block.bytes[ends - 1] == CLOSE_OBJECT) & (first_byte == OPEN_OBJECT)
+    good, rejects, counts, rows = np.ones(len(starts), np.bool_), [], Counter[str](), 0
+    pieces: list[bytes] = []
+    separator = b"," if in_list else b"\n"
+    for first in range(0, len(starts), _RECORDS_CHECKED_TOGETHER):
+        group = slice(first, first + _RECORDS_CHECKED_TOGETHER)
+        text = block.data[starts[first] : ends[group][-1]]
+        if plain[group].all() and count_objects(text, in_list) == len(ends[group]):
+            pieces.append(text)
+            rows += len(ends[group])
             continue
-        if problem := syntax_error(record):
-            problem = f"it is not valid JSON ({problem})"
-        elif first_byte == OPEN_OBJECT and record[0] != OPEN_OBJECT:
-            problem = "it is not an object, as the other records are"
-        if problem:
-            good[index] = False
-            rejects.append(block.reject(problem, start, end, len(records)))
-        else:
-            records.append(record if record[0] == OPEN_OBJECT else _as_object(record))
-    columns = object_columns(b"\n".join(records), block.name)[0]
-    return Batch(
-        columns,
-        len(records),
-        rejects=rejects,
-        counts=counts,
-        locate=Locator(block, partial(known_spans, starts[good], ends[good])),
-    )
+        for index, (start, end) in enumerate(zip(starts[group].tolist(), ends[group].tolist(), strict=True), first):
+            record = block.data[start:end].removeprefix(b"\xef\xbb\xbf")
+            if not in_list and record.startswith((b"#", b"//")):
+                good[index] = False
+                counts["comment lines skipped"] += 1
+            elif problem := _problem(record, first_byte):
+                good[index] = False
+                rejects.append(block.reject(problem, start, end, rows))
+            else:
+                pieces.append(record if record[0] == OPEN_OBJECT else _as_object(record))
+                rows += 1
+    data = separator.join(pieces)
+    uniform = uniform_columns(data, in_list)
+    locate = Locator(block, partial(known_spans, starts[good], ends[good]))
+    columns = uniform[0] if uniform else object_columns(data, block.name)
+    return Batch(columns, rows, rejects=rejects, counts=counts, locate=locate)
+
+
+def _problem(record: bytes, first_byte: int) -> str | None:
+    if problem := syntax_error(record):
+        return f"it is not valid JSON ({problem})"
+    is_odd = first_byte == OPEN_OBJECT and record[0] != OPEN_OBJECT
+    return "it is not an object, as the other records are" if is_odd else None
 
 
 def _as_object(record: bytes) -> bytes:

@@ -31,13 +31,12 @@ def syntax_error(data: bytes) -> str | None:
     return None
 
 
-def are_objects(data: bytes, in_list: bool) -> bool:
-    """Whether `data` is valid objects, between commas if `in_list` and else between spaces."""
+def count_objects(data: bytes, in_list: bool) -> int | None:
+    """None unless `data` is valid objects, between commas if `in_list` and else between spaces."""
     try:
-        _OBJECTS.decode(b"[%b]" % _standard(data)) if in_list else _OBJECT.decode_lines(_standard(data))
+        return len(_OBJECTS.decode(b"[%b]" % _standard(data)) if in_list else _OBJECT.decode_lines(_standard(data)))
     except msgspec.DecodeError:
-        return False
-    return True
+        return None
 
 
 def _standard(data: bytes) -> bytes:

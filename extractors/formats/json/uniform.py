@@ -1,8 +1,12 @@
-"""The fast path: objects that all have the keys of the first, in its order and spacing, and no escapes."""
+"""The fast path: objects that all have the keys of the first, in its order and spacing.
+
+The text between the values is compared, and each value is checked to be one whole value, so the block is valid JSON.
+"""
 
 import functools
 import re
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -11,9 +15,10 @@ from numpy.typing import NDArray
 from extractors import limits
 from extractors.formats.blocks import QUOTE, SPACE
 from extractors.formats.json.fields import object_columns
-from extractors.formats.json.members import compact_lists
-from extractors.formats.json.structure import BACKSLASH, COLON, brackets, syntax_error
-from extractors.formats.template import find_values
+from extractors.formats.json.members import compact_lists, unescaped
+from extractors.formats.json.structure import BACKSLASH, COLON, OPEN_LIST, brackets, syntax_error
+from extractors.formats.spans import is_any
+from extractors.formats.template import find_values, stands_at
 from extractors.table import arrays, numbers
 from extractors.table.arrays import Bytes, Ints
 from extractors.table.batch import Column, Syntax, Written
@@ -22,8 +27,10 @@ from extractors.table.text import as_text
 _NUMBER = r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?"
 _ITEM = f"(?:{_NUMBER}|true|false|null|NaN|-?Infinity)"
 _BARE_VALUE = rf"{_ITEM}|\[\s*(?:{_ITEM}\s*(?:,\s*{_ITEM}\s*)*)?\]"
-_MEMBER = re.compile(rb'"[^"]*"\s*:\s*(?:"([^"]*)"|(\[[^"\[\]{}]*\]|[^\s,"\[\]{}]+)|\{)')
+_STRING = rb'"(?:[^"\\]|\\.)*"'
+_MEMBER = re.compile(rb'%b\s*:\s*(?:(%b|\[[^"\[\]{}]*\]|[^\s,"\[\]{}]+)|\{)' % (_STRING, _STRING))
 _SEPARATOR = {False: re.compile(rb"[ \t\r]*\n[ \t\r\n]*"), True: re.compile(rb"[ \t\r\n]*,[ \t\r\n]*")}
+_NULL = b"null"
 _FIRST_RECORD_BYTES = 1 << 16
 _SHORT_RECORD_BYTES = 480
 _LEAST_BYTES = 1 << 12
@@ -31,7 +38,7 @@ _LEAST_BYTES = 1 << 12
 
 def uniform_columns(data: bytes, in_list: bool) -> tuple[dict[str, Column], int] | None:
     """The columns and the number of rows; None where the exact path must read the block."""
-    if len(data) < _LEAST_BYTES or BACKSLASH in data or data[:1] != b"{":
+    if len(data) < _LEAST_BYTES or data[:1] != b"{":
         return None
     first = _first_record(data[:_SHORT_RECORD_BYTES]) or _first_record(data[:_FIRST_RECORD_BYTES])
     separator = _SEPARATOR[in_list].match(data, len(first))
@@ -39,13 +46,11 @@ def uniform_columns(data: bytes, in_list: bool) -> tuple[dict[str, Column], int]
         not first
         or not separator
         or syntax_error(first)
-        or re.search(rb'\[[^\]]*["{\[]', re.sub(rb'"[^"]*"', b'""', first))
+        or re.search(rb'\[[^\]]*["{\[]', re.sub(_STRING, b'""', first))
     ):
         return None
-    holes = [
-        (member.span(member.lastindex), member.lastindex == 1) for member in _MEMBER.finditer(first) if member.lastindex
-    ]
-    edges = [0, *(edge for span, _ in holes for edge in span), len(first)]
+    holes = [member.span(1) for member in _MEMBER.finditer(first) if member[1]]
+    edges = [0, *(edge for span in holes for edge in span), len(first)]
     literals = tuple(first[start:end] for start, end in zip(edges[0::2], edges[1::2], strict=True))
     records = data.count(literals[-1] + separator[0] + literals[0], 0, _LEAST_BYTES)
     is_likely = holes and all(data.count(literal, 0, _LEAST_BYTES) >= records for literal in literals)
@@ -54,7 +59,7 @@ def uniform_columns(data: bytes, in_list: bool) -> tuple[dict[str, Column], int]
         return None
     columns: dict[str, Column] = {}
     for column_name, hole in _holes_by_name(literals).items():
-        column = _column(arrays.slices(data, *spans[hole]), quoted=holes[hole][1])
+        column = _column(data, *spans[hole])
         if column is None:
             return None
         columns[column_name] = column
@@ -87,42 +92,59 @@ def _holes_by_name(literals: tuple[bytes, ...]) -> dict[str, int]:
     numbered = b"".join(b"%b%d" % (literal, hole) for hole, literal in enumerate(literals[:-1])) + literals[-1]
     return {
         column_name: int(as_text(column)[0].as_py())
-        for column_name, column in object_columns(numbered, "a record")[0].items()
+        for column_name, column in object_columns(numbered, "a record").items()
     }
 
 
-def _column(text: pa.Array, quoted: bool) -> Written | None:
-    offsets, data = arrays.text_bytes(text)
-    if quoted:
-        return (
-            None
-            if len(data) and (data.min() < SPACE or (data == QUOTE).any())
-            else Written(text, Syntax.JSON, quoted=True)
-        )
-    if not len(data):
-        return None
-    if data.max() > ord("9"):
-        text = arrays.nullify(text, arrays.to_mask(pc.equal(text, arrays.text_scalar("null"))))
-        offsets, data = arrays.text_bytes(text)
-    if len(data) and data.min() >= ord("-") and data.max() <= ord("9"):
-        found = numbers.plain_numbers(text)
-        if found.seen & numbers.TEXT or (found.seen & numbers.FRACTION and _has_bare_point(offsets, data)):
+def _column(data: bytes, starts: Ints, ends: Ints) -> Written | None:
+    values = np.frombuffer(data, np.uint8)
+    kinds, present = values.take(starts), None
+    if (nulls := kinds == _NULL[0]).any():
+        if (ends[nulls] - starts[nulls] != len(_NULL)).any() or not stands_at(data, _NULL, starts[nulls]):
             return None
-        return Written(text, Syntax.JSON, numbers=found)
-    if not arrays.matches(
-        pc.unique(text.drop_null()) if data[:1].tobytes() in b"tf" else text.drop_null(), _BARE_VALUE
-    ).all():
+        rows = np.flatnonzero(present := ~nulls)
+        kinds, starts, ends = kinds.take(rows), starts.take(rows), ends.take(rows)
+    if not len(kinds):
+        return Written(pa.nulls(len(nulls), pa.string()), Syntax.JSON)
+    if kinds[0] != QUOTE:
+        column = _bare_values(arrays.slices(data, starts, ends), kinds)
+    elif ((kinds == QUOTE) & (values.take(ends - 1) == QUOTE) & (ends - starts > 1)).all():
+        column = _strings(arrays.slices(data, starts + 1, ends - 1))
+    else:
         return None
-    is_list = (
-        arrays.validity(text) & (data.take(offsets[:-1], mode="clip") == ord("["))
-        if len(data)
-        else np.zeros(0, np.bool_)
-    )
+    if column and present is not None:
+        column.text = arrays.scatter(column.text, present, rows)
+        column.quoted = present if column.quoted else False
+        if column.numbers:
+            column.numbers = column.numbers._replace(values=arrays.scatter(column.numbers.values, present, rows))
+    return column
+
+
+def _strings(text: pa.Array) -> Written | None:
+    data = arrays.text_bytes(text)[1]
+    if len(data) and data.min() < SPACE:
+        return None
+    try:
+        is_plain = not is_any(data, bytes([QUOTE, BACKSLASH])).any()
+        return Written(text if is_plain else unescaped(text), Syntax.JSON, quoted=True)
+    except (ValueError, msgspec.DecodeError):
+        return None
+
+
+def _bare_values(text: pa.Array, first_bytes: Bytes) -> Written | None:
+    offsets, data = arrays.text_bytes(text)
+    if len(data) and ((first_bytes - ord("0") <= 9) | (first_bytes == ord("-"))).all():
+        found = numbers.plain_numbers(text)
+        if not found.seen & numbers.TEXT and (not found.seen & numbers.FRACTION or _are_json_floats(offsets, data)):
+            return Written(text, Syntax.JSON, numbers=found)
+    if not arrays.matches(pc.unique(text) if first_bytes[0] in b"tf" else text, _BARE_VALUE).all():
+        return None
+    is_list = first_bytes == OPEN_LIST
     return Written(compact_lists(text, is_list) if is_list.any() else text, Syntax.JSON)
 
 
-def _has_bare_point(offsets: NDArray[np.int32], data: Bytes) -> bool:
-    """JSON, unlike a float cast, wants a digit on both sides of a point. `data` holds digits, points and signs."""
-    points = np.concatenate([[False], data == ord("."), [False]])
-    beside_point = points[1:] | points[:-1]  # of each gap between two bytes
-    return bool(beside_point.take(offsets).any() or (points[2:] & (data == ord("-"))).any())
+def _are_json_floats(offsets: NDArray[np.int32], data: Bytes) -> bool:
+    """JSON, unlike a float cast, wants a digit at the end, and on both sides of a point."""
+    is_digit, is_point = data - ord("0") <= 9, data == ord(".")
+    bare = (is_point[1:] > is_digit[:-1]).any() or (is_point[:-1] > is_digit[1:]).any()
+    return bool(not bare and is_digit.take(offsets[1:] - 1).all())

@@ -209,6 +209,52 @@ def _(folder, scale):
     yield Case("file", {"source": path}, json_peers(path))
 
 
+def with_gaps(frame, share, columns):
+    random = np.random.default_rng(4)
+    return frame.with_columns(
+        pl.when(pl.Series(random.random(len(frame)) > share)).then(name).alias(name) for name in columns
+    )
+
+
+@workload("csv-sparse")
+def _(folder, scale):
+    """Nine in ten cells of forty columns are empty."""
+
+    def write(path):
+        names = [f"ch{n}" for n in range(40)]
+        frame = rows_of(5e6, scale).select("time", *(pl.col("sensor0").alias(name) for name in names))
+        with_gaps(frame, 0.9, names).write_csv(path)
+
+    path = made(folder / "a.csv", write)
+    yield Case("file", {"source": path}, csv_peers(path))
+
+
+@workload("jsonl-untidy")
+def _(folder, scale):
+    """Nulls among text and numbers, escapes in text, and floats of seventeen digits, some with exponents."""
+
+    def write(path):
+        frame = rows_of(7e6, scale).with_columns(pl.col("sensor0", "sensor1") / 7e6, state='"' + pl.col("state") + '"')
+        with_gaps(frame, 0.1, ["stand", "sensor2", "sensor3"]).write_ndjson(path)
+
+    path = made(folder / "a.jsonl", write)
+    yield Case("file", {"source": path}, json_peers(path))
+
+
+@workload("jsonl-rejects")
+def _(folder, scale):
+    """One line in a thousand is cut short."""
+
+    def write(path):
+        line = pl.struct(pl.all()).struct.json_encode()
+        cut = pl.when(pl.col("seq") % 1000 == 999).then(line.str.head(50)).otherwise(line)
+        rows_of(8e6, scale).select(cut).write_csv(path, include_header=False, quote_style="never")
+
+    path = made(folder / "a.jsonl", write)
+    duckdb = scripts.duckdb(f"read_json('{path}', ignore_errors=true) where time is not null")
+    yield Case("file", {"source": path, "on_bad_record": "reject"}, {"DuckDB": duckdb})
+
+
 @workload("parquet")
 def _(folder, scale):
     path = made(folder / "a.parquet", lambda path: telemetry(int(32e6 * scale)).write_parquet(path))

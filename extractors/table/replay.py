@@ -1,0 +1,58 @@
+"""A table's chunks, as often as they are needed."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, closing
+from functools import partial
+from itertools import chain
+
+from extractors.parallel import close_iterator
+from extractors.table.batch import Batch, Chunk, Table, Written
+from extractors.table.flatten import to_batch
+from extractors.table.spool import Spool
+
+_HEAD_ROWS = 1000
+_HEAD_BYTES = 1 << 20
+_MOST_HEAD_BYTES = 8 << 20
+
+
+class Replay:
+    """The first few are parsed ahead, as `head`. Those of a source that can be read only once wait in scratch space."""
+
+    def __init__(self, table: Table, row_limit: int | None, cleanup: ExitStack) -> None:
+        self._cleanup = cleanup
+        source = table.chunks
+        self._again: Callable[[], Iterator[Chunk]] | None = (
+            (lambda: self._opened(source())) if callable(source) else None
+        )
+        self._rest: Iterator[Chunk] | None = self._opened(source() if callable(source) else source)
+        self.head: list[Batch] = []
+        rows = size = 0
+        for chunk in self._rest:
+            self.head.append(batch := to_batch(chunk))
+            rows += batch.rows
+            size += sum(
+                (c.text if isinstance(c, Written) else c).get_total_buffer_size() for c in batch.columns.values()
+            )
+            enough = (rows >= _HEAD_ROWS and size >= _HEAD_BYTES) or (rows and size >= _MOST_HEAD_BYTES)
+            if enough or (row_limit is not None and rows > row_limit) or len(batch.rejects) > _HEAD_ROWS:
+                break
+
+    def read(self) -> Iterator[Chunk]:
+        rest, self._rest = self._rest, None
+        if rest is None:
+            return self._again() if self._again else iter(self.head)
+        return chain(self.head, rest if self._again else self._spooled(rest))
+
+    def _spooled(self, rest: Iterator[Chunk]) -> Iterator[Chunk]:
+        spool = None
+        for chunk in rest:
+            if spool is None:
+                spool = self._cleanup.enter_context(closing(Spool()))
+                self._again = partial(lambda kept: chain(self.head, kept()), spool)
+            spool.append(chunk)
+            yield chunk
+
+    def _opened(self, source: Iterable[Chunk]) -> Iterator[Chunk]:
+        chunks = iter(source)
+        self._cleanup.callback(close_iterator, chunks)
+        return chunks
