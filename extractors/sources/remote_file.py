@@ -2,6 +2,7 @@
 
 from collections.abc import Generator, Iterator
 from contextlib import closing
+from itertools import groupby
 from typing import ClassVar
 
 from nominal.core.container_image import FileOutputFormat
@@ -34,13 +35,16 @@ def _endpoints(settings: RemoteFileSettings, run: Run) -> list[Endpoint]:
 
 def _downloads(settings: RemoteFileSettings, run: Run, held_bytes: int) -> Generator[tuple[Endpoint, Download]]:
     auth = configured_auth(settings, run)
-    for endpoint in _endpoints(settings, run):
-        request = endpoint.request({})
-        with (
-            Client(settings, run, request.url, auth) as client,
-            download(client, request, run.progress.update, held_bytes) as got,
-        ):
-            yield endpoint, got
+    for server, endpoints in groupby(_endpoints(settings, run), _server):
+        with Client(settings, run, server, auth) as client:
+            for endpoint in endpoints:
+                with download(client, endpoint.request({}), run.progress.update, held_bytes) as got:
+                    yield endpoint, got
+
+
+def _server(endpoint: Endpoint) -> str:
+    """With its user and password. The files of one server share a connection."""
+    return str(endpoint.request({}).target().copy_with(raw_path=b"/", fragment=None))
 
 
 def _chunks(settings: RemoteFileSettings, run: Run) -> Iterator[Chunk]:

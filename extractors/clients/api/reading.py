@@ -8,7 +8,8 @@ from typing import Any
 
 from extractors.clients.api.document import Node, steps_of
 from extractors.clients.api.endpoint import Endpoint
-from extractors.clients.api.page import Page, PageReader
+from extractors.clients.api.page import Page
+from extractors.clients.api.page_reader import PageReader
 from extractors.clients.api.paginators import PAGINATORS
 from extractors.clients.api.rows import page_chunks, with_placeholders
 from extractors.clients.api.settings import ApiSettings, Pagination

@@ -14,7 +14,7 @@ from extractors.clients.api.endpoint import HEADER
 _NAMES = {
     "next": re.compile(
         r"(odata)?next(page|records)?(url|uri|link|href|cursor(mark)?|token|marker|key|offset|number)?"
-        r"|continuation(token)?|lastevaluatedkey"
+        r"|continuation(token)?|resumptiontoken|lastevaluatedkey"
         r"|(paging|pagination|cursors?)(next)?after|(links?|paging|pagination)next(href|url|link)"
     ),
     "more": re.compile(r"has(more|next)(pages?|results|items|records|data)?|more(results|available)?"),

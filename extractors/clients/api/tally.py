@@ -8,7 +8,7 @@ from extractors.clients.api.page import Page
 from extractors.clients.api.paginators import Paginator
 from extractors.clients.api.signs import Sign, as_count, as_flag, links
 from extractors.clients.http.messages import as_text
-from extractors.errors import InvalidConfig, MalformedInput, shown
+from extractors.errors import InvalidConfig, MalformedInput, SourceUnavailable, shown
 
 IGNORED = "none"
 """As a path, it says that the usual names mean something else on this server."""
@@ -25,7 +25,8 @@ class Outlook(Enum):
 class Tally:
     def __init__(self, paginator: Paginator) -> None:
         self._settings, self._from_the_top = paginator.settings, paginator.starts_at_the_top
-        self.pages = self.rows = self._full_count = 0
+        self._is_numbered = paginator.is_numbered
+        self.pages = self.rows = self._full_count = self._last_count = 0
         self.outlook = Outlook.UNKNOWN
         self._more: Sign | None = None
         self._total: Sign | None = None
@@ -40,7 +41,9 @@ class Tally:
             self._full_count = max(page.count, settings.limit or 0)
             self._from_the_top &= not {"prev", "previous"} & links(page.response.headers).keys()
         self._more = self._sign(page, "more", "has_more_path")
-        self._total = self._sign(page, "total", "total_path") or self._total
+        if total := self._sign(page, "total", "total_path"):
+            self._require_no_shift(page, total)
+        self._total, self._last_count = total or self._total, page.count
         self._page_total = self._sign(page, "pages", "total_pages_path") or self._page_total
         if self._total:
             totals = (*self._totals, self._total.value)
@@ -64,6 +67,16 @@ class Tally:
             raise self._more_pages(page, is_configured, self._total, "total_path")
         if self._from_the_top and self.rows and self._page_total and self.pages < self._page_total.value:
             raise self._more_pages(page, is_configured, self._page_total, "total_pages_path")
+
+    def _require_no_shift(self, page: Page, total: Sign) -> None:
+        """When rows go from a list, later ones move up into pages that have been read."""
+        fall = self._total.value - total.value if self._total and self._is_numbered else 0
+        # A total may count only the rows that are left, or those of its own page.
+        if fall > 0 and fall not in (self._last_count, page.count) and total.value != page.count:
+            raise SourceUnavailable(
+                f"The {shown(total.path)} of {page.where} fell by {fall:,} between two pages, so rows could be missed. "
+                f"Run the job again, or page by a cursor. If it is an estimate, set pagination.total_path to {IGNORED}."
+            )
 
     def _more_pages(self, page: Page, is_configured: bool, sign: Sign, setting: str) -> Exception:
         if self.pages == 1 and not is_configured:

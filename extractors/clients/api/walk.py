@@ -8,7 +8,8 @@ from contextlib import suppress
 from typing import Any
 
 from extractors.clients.api.document import Node
-from extractors.clients.api.page import Page, PageReader
+from extractors.clients.api.page import Page
+from extractors.clients.api.page_reader import PageReader
 from extractors.clients.api.paginators import PageNumber, Paginator
 from extractors.clients.api.signs import as_flag
 from extractors.clients.api.tally import Outlook, Tally

@@ -8,6 +8,7 @@ from datetime import UTC
 import httpx
 
 from extractors.clients.http.messages import Response, shown_url
+from extractors.clients.http.settings import Retry
 from extractors.errors import (
     AccessDenied,
     ExtractionError,
@@ -54,7 +55,7 @@ def status_error(response: Response, advice_on_access: str) -> ExtractionError:
         return AccessDenied(f"{message} {advice_on_access}")
     if response.status in (404, 410):
         return SourceNotFound(message)
-    if response.status in (408, 425, 429) or (response.status >= 500 and response.status not in (501, 505)):
+    if Retry().covers(response.status):
         return SourceUnavailable(message)
     return RequestRejected(message)
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from extractors.clients.business.table import GoogleMessage
 from extractors.errors import InvalidConfig, SourceNotFound, listed, shown, suggestion
+from extractors.formats.workbook.cells import cell_name
 from extractors.sources.google_sheets.client import GoogleSheetsSettings
 
 _CELLS_PER_PAGE = 100_000
@@ -64,8 +65,8 @@ class Area:
     columns: range
 
     def __str__(self) -> str:
-        title = self.sheet.replace("'", "''")
-        return f"'{title}'!{_letters(self.columns[0])}{self.rows[0] + 1}:{_letters(self.columns[-1])}{self.rows.stop}"
+        title, first = self.sheet.replace("'", "''"), cell_name(self.rows.start + 1, self.columns.start + 1)
+        return f"'{title}'!{first}:{cell_name(self.rows.stop, self.columns.stop)}"
 
     def pages(self) -> Iterator["Area"]:
         if self.columns:
@@ -131,8 +132,3 @@ def _unquoted(title: str) -> str:
 def _number(letters: str) -> int:
     """A is 1."""
     return sum((ord(letter) - ord("@")) * 26**place for place, letter in enumerate(reversed(letters.upper())))
-
-
-def _letters(column: int) -> str:
-    """0 is A."""
-    return (_letters(column // 26 - 1) if column >= 26 else "") + chr(ord("A") + column % 26)

@@ -171,7 +171,9 @@ def _(folder, scale):
         after = int(seen.json.get("pageToken", 0))
         found = of_days(*re.findall("'(.*?)'", seen.json["query"]), per_day)[after:]
         token = b',"nextPageToken":"%d"' % (after + 10_000) if len(found) > 10_000 else b""
-        return b'{"results":[%%b]%b}' % token, [row % (n % per_day, n, n + 1, DATES[n // per_day]) for n in found[:10_000]]
+        return b'{"results":[%%b]%b}' % token, [
+            row % (n % per_day, n, n + 1, DATES[n // per_day]) for n in found[:10_000]
+        ]
 
     script = """
     search = lambda account, body: session.post(f'{URL}/v26/customers/{account}/googleAds:search', json=body).json()

@@ -10,6 +10,7 @@ from extractors.testing import Result, run
 from tests.support.apis import by_offset, by_page, rows
 from tests.support.files import ROOT, cli
 from tests.support.http import Reply
+from tests.support.manual import command
 
 EXAMPLES = ROOT / "docs/examples"
 DATA = rows(25)
@@ -34,8 +35,8 @@ def test_the_http_example_is_checked_and_run_from_the_command_line(server, tmp_p
     data = [{**row, "pressure": 1.5} for row in DATA]
     server.route("/stands/A1/readings", by_offset(data, envelope=lambda page, _: {"readings": page}))
     job = EXAMPLES / "http-readings.yaml", "--vars", f"API={server.url},API_KEY=key-of-the-rig"
-    checked = cli("check", *job, cwd=tmp_path)
-    assert (checked.returncode, list(tmp_path.iterdir())) == (0, []), checked.stderr
+    checked = command("docs/http.md", "extractors check").shell(tmp_path, API=server.url, API_KEY="key-of-the-rig")
+    assert [path.name for path in tmp_path.iterdir()] == ["docs"]
     assert "pressure" in checked.stdout
     assert len(server.requests) <= 3
     ran = cli("run", *job, "-o", "out", cwd=tmp_path)
@@ -43,6 +44,15 @@ def test_the_http_example_is_checked_and_run_from_the_command_line(server, tmp_p
     assert Result(tmp_path / "out").columns["id"] == ALL
     assert (tmp_path / "readings-state.json").exists()
     assert server.requests[-1].headers["X-API-Key"] == "key-of-the-rig"
+
+
+def test_the_manuals_command(server, tmp_path):
+    server.route("/stands/A1/readings", by_offset(DATA))
+    shown = command("docs/http.md", "extractors run http").swap({"https://rig.example": server.url})
+    shown.shell(tmp_path, RIG_TOKEN="key-of-the-rig")
+    columns = Result(tmp_path / "out").columns
+    assert (columns["id"], columns["stand"]) == (ALL, ["A1"] * 25)
+    assert server.requests[0].headers["Authorization"] == "Bearer key-of-the-rig"
 
 
 def test_the_graphql_example(run_job, server):

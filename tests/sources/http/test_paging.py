@@ -11,6 +11,7 @@ from extractors.errors import (
     MalformedInput,
     RequestRejected,
     SourceNotFound,
+    SourceUnavailable,
 )
 from tests.support.apis import by_offset, by_page, rows
 from tests.support.http import Reply
@@ -132,6 +133,12 @@ def test_a_total_that_counts_only_its_own_page_is_not_the_end(fetch, server, nam
 def test_a_total_that_counts_the_rows_left_is_not_the_end(fetch, server):
     url = server.route("/r", by_offset(rows(30), envelope=lambda page, end: {"d": page, "total": 30 - end + len(page)}))
     assert ids(fetch(url, pagination="offset")) == ALL[:30]
+
+
+def test_a_row_deleted_in_mid_run_does_not_hide_another(fetch, server):
+    pages = {"data": rows(10), "total": 20}, {"data": rows(9, 11), "total": 19}, {"data": [], "total": 19}
+    with pytest.raises(SourceUnavailable, match="fell by 1"):
+        fetch(server.route("/r", *pages), pagination="offset", concurrency=1)
 
 
 def test_fewer_rows_than_the_total_is_an_error(fetch, server):
