@@ -67,8 +67,9 @@ class State:
             "types": self.types,
             "values": self.values,
         }
-        document = json.loads(json.dumps(document))
-        return json.dumps({**document, "checksum": _checksum(document)}, indent=1).encode()
+        checksum = _checksum(json.loads(json.dumps(document)))  # of what will be read back, in which keys are text
+        # A line for each entry. `indent` would take several times the time and memory.
+        return json.dumps({**document, "checksum": checksum}, separators=(",\n", ": ")).encode()
 
     def _restore(self, data: bytes) -> None:
         where = f"The state at {self._location}"

@@ -70,6 +70,12 @@ def test_a_hosted_job_of_another_source_keeps_its_state_and_copies_there(store_s
     assert store_server.keys(bucket) == [*(f"copies/{part.files[0].name}" for part in parts), "state.json"]
 
 
+def test_a_listing_can_leave_out_what_lies_in_folders(store_server):
+    bucket = store_server.new_bucket({"runs/a1": "x", "runs/a2/deep": "x", "runs/b": "x"})
+    store = opened(store_server.url(bucket), store_server.credentials)
+    assert [item.key for item in store.list("runs/a", "/")] == ["runs/a1"]
+
+
 def test_a_large_copy_arrives_whole(store_server, tmp_path):
     bucket, data = store_server.new_bucket(), random.Random(1).randbytes(17 * MIB)
     (tmp_path / "part").write_bytes(data)

@@ -3,6 +3,7 @@ import base64
 import gzip
 import io
 import json
+import re
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 
@@ -12,10 +13,13 @@ import pytest
 from extractors.clients.file_sets import objects, polling
 from extractors.errors import AccessDenied, InvalidConfig, MalformedInput, OutputFailed, SourceNotFound
 from extractors.runtime import destinations
+from extractors.sources import file_set
 from extractors.sources.cloud_storage import convert
-from extractors.testing import AuthConformance, NetworkConformance, Subject, run
+from extractors.testing import AuthConformance, NetworkConformance, Result, Subject, run
 from tests.support.file_sets import THEIR_ROWS, THREE_FILES, readings
 from tests.support.files import ROOT
+from tests.support.http import server  # noqa: F401
+from tests.support.manual import command
 from tests.support.servers import free_port
 from tests.support.stores import azure_server, gcs_server, s3_server, store_server  # noqa: F401
 
@@ -239,6 +243,48 @@ def test_a_role_is_assumed(s3_server, tmp_path):
         json.dumps({"implementation": "nodestream.pipeline.extractors.stores.aws:S3Extractor", "arguments": arguments})
     )
     assert run(convert, tmp_path / "out", config=job, endpoint_url=s3_server.endpoint).columns["psi"] == [1]
+
+
+def test_file_format_outranks_an_objects_suffix(s3_server, tmp_path):
+    url = s3_server.url(s3_server.new_bucket({"rows.json": readings(1, 2)}), "rows.json")
+    job = {"url": url, "credentials": s3_server.credentials}
+    assert run(convert, tmp_path, file_format="csv", **job).columns["psi"] == [1, 2]
+    with pytest.raises(MalformedInput, match=r"rows\.json"):
+        run(convert, tmp_path, **job)
+
+
+@pytest.mark.parametrize("extractor", ["stores.aws:S3Extractor", "files:UnifiedFileExtractor"])
+@pytest.mark.parametrize("login", ["profile", "token"])
+def test_nodestreams_session_arguments_reach_boto3(server, tmp_path, monkeypatch, extractor, login):
+    (tmp_path / "keys").write_text("[rig]\naws_access_key_id=from-profile\naws_secret_access_key=dummy\n")
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(tmp_path / "keys"))
+    logins = {
+        "profile": {"profile_name": "rig"},
+        "token": {"aws_access_key_id": "from-token", "aws_secret_access_key": "dummy", "aws_session_token": "temp-77"},
+    }
+    seen = []
+    endpoint = server.route("/logs", lambda request: seen.append(request.headers) or "<ListBucketResult/>")
+    arguments = {"bucket": "logs", "region_name": "eu-north-1", "endpoint_url": endpoint.removesuffix("/logs")}
+    arguments |= logins[login]
+    is_unified = "Unified" in extractor
+    job = {
+        "implementation": f"nodestream.pipeline.extractors.{extractor}",
+        "arguments": {"sources": [{"type": "s3", **arguments}]} if is_unified else arguments,
+    }
+    (tmp_path / "job.json").write_text(json.dumps(job))
+    with pytest.raises(SourceNotFound, match="No object matches"):
+        run(file_set.convert if is_unified else convert, tmp_path / "out", config=tmp_path / "job.json")
+    assert re.search(rf"Credential=from-{login}/\d+/eu-north-1/s3/", seen[0]["Authorization"])
+    assert seen[0].get("X-Amz-Security-Token") == logins[login].get("aws_session_token")
+
+
+def test_the_manuals_command_reads_each_object_once(s3_server, tmp_path):
+    bucket = s3_server.new_bucket({"runs/a.csv.gz": gzip.compress(readings(1).encode()), "runs/b.csv": readings(2)})
+    here = {"telemetry": bucket, "-o out": f"--endpoint-url {s3_server.endpoint} -o out"}
+    login = {name.upper(): value for name, value in s3_server.credentials.items() if name.startswith("aws_")}
+    for _ in range(2):
+        command("docs/file-sets.md", "run cloud-storage").swap(here).shell(tmp_path, **login)
+        assert Result(tmp_path / "out").columns["psi"] == [1]
 
 
 def test_a_public_bucket_needs_no_credentials(s3_server, tmp_path):

@@ -11,10 +11,11 @@ import pytest
 
 from extractors.errors import AccessDenied, InvalidConfig, MalformedInput, SourceNotFound
 from extractors.sources.file_set import convert
-from extractors.testing import Conformance, Subject, run
+from extractors.testing import Conformance, Result, Subject, run
 from tests.support.file_sets import CAN_LOG, DBC, THEIR_ROWS, THREE_FILES, readings, speeds, write_all
 from tests.support.files import ROOT, SECOND, T0, cli
 from tests.support.http import server  # noqa: F401
+from tests.support.manual import command
 from tests.support.stores import s3_server  # noqa: F401
 
 
@@ -315,6 +316,13 @@ def test_the_neighbours_job_files_work(tmp_path, job):
     files = {f"in/{n}.txt": json.dumps([{"time": T0 // SECOND, "psi": n}]) for n in (1, 2)}
     write_all(tmp_path, files | {"job.yaml": job.replace("IN", str(tmp_path / "in"))})
     assert run(convert, tmp_path / "out", config=tmp_path / "job.yaml").columns["psi"] == [1, 2]
+
+
+def test_the_manuals_command_runs(tmp_path):
+    write_all(tmp_path, {"runs/stand=A/1.csv": readings(1), "runs/stand=B/x/2.csv": readings(2)})
+    command("docs/file-sets.md", "run file-set").shell(tmp_path)
+    columns = Result(tmp_path / "out").columns
+    assert (columns["psi"], columns["stand"]) == ([1, 2], ["A", "B"])
 
 
 def test_the_example_job_runs(tmp_path):

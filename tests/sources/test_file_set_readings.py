@@ -1,9 +1,15 @@
 """No file of a set is read otherwise than it would be alone."""
 
+import io
+import json
+
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from extractors.clients.file_sets import sorting
 from extractors.errors import AmbiguousInput, ExtractionError
 from extractors.sources import file, file_set
 from extractors.testing import run
@@ -76,20 +82,71 @@ def test_a_large_file_keeps_a_decimal_mark_that_it_shows_late(tmp_path):
     assert gather(tmp_path, f"time;v\n{T0};2.5\n", large).tables["f1"]["v"][-1].as_py() == 1.234
 
 
-def test_small_files_that_start_alike_are_parsed_together(tmp_path, monkeypatch):
-    from extractors.clients.file_sets import sorting
+@pytest.fixture
+def judged(monkeypatch):
+    """The name of each file, or of the first of several, whose reading was decided."""
+    judge, names = sorting.judge, []
+    monkeypatch.setattr(sorting, "judge", lambda name, *rest, **more: names.append(name) or judge(name, *rest, **more))
+    return names
 
-    judge, judged = sorting.judge, []
-    monkeypatch.setattr(sorting, "judge", lambda name, *rest, **more: judged.append(name) or judge(name, *rest, **more))
-    result = gather(tmp_path, *(f"time,{'ab'[n % 2]}\n{T0},{n}\n" for n in range(10)))
+
+def test_small_files_that_start_alike_are_parsed_together(tmp_path, judged):
+    result = gather(tmp_path, *(f"time,{'ab'[n % 2]}\n{T0},{n}" + "\n" * (n % 3) for n in range(10)))
     assert [table[1].to_pylist() for table in result.tables.values()] == [[0, 2, 4, 6, 8], [1, 3, 5, 7, 9]]
-    assert judged == ["f0.csv", "f1.csv"]
+    assert sorted(judged) == ["f0.csv", "f1.csv"]
+
+
+def test_one_odd_file_leaves_most_of_its_neighbours_together(tmp_path, judged):
+    result = gather(tmp_path, *(f"time,a\n{T0},{n}\n" + "# note\n" * (n == 9) for n in range(32)))
+    assert result.columns["a"] == sorted(range(32), key=str)
+    assert len(judged) < 8
+
+
+def test_files_of_one_json_record_are_parsed_together_but_envelopes_are_opened(tmp_path, judged):
+    records = [{"time": T0 + n, "a": {"b": n}, "tags": ["x"]} for n in range(5)]
+    documents = [*records[:3], {"data": records[3:]}, {"data": []}]
+    result = gather(tmp_path, *(json.dumps(each, indent=2) for each in documents), file_format="json", file_tag="file")
+    assert result.table.to_pydict() == {
+        "timestamp": [T0 + n for n in range(5)],
+        "a.b": [0, 1, 2, 3, 4],
+        "tags": result.columns["tags"][:1] * 5,
+        "file": ["f0.csv", "f1.csv", "f2.csv", "f3.csv", "f3.csv"],
+    }
+    assert json.loads(result.columns["tags"][0]) == ["x"]
+    assert sorted(judged) == ["f0.csv", "f3.csv"]
+
+
+def test_small_parquet_files_are_joined_only_where_their_units_agree(tmp_path, judged):
+    def parquet(n, unit):
+        states = pa.array([f"s{n}-{k}" for k in range(100)]).dictionary_encode().cast(pa.dictionary("int8", "string"))
+        fields = [pa.field("time", pa.timestamp("ns")), pa.field("v", pa.int64(), metadata={"unit": unit})]
+        schema = pa.schema([*fields, pa.field("state", states.type)], {"writer": str(n)})
+        pq.write_table(pa.table([[T0] * 100, [n] * 100, states], schema=schema), file := io.BytesIO())
+        return file.getvalue()
+
+    result = gather(tmp_path, *(parquet(n, unit) for n, unit in enumerate(["kN", "lbf", "kN", "kN"])))
+    assert [output["units"] for output in result.manifest] == [{"v": "kN"}, {"v": "lbf"}]
+    assert result.columns["v"][::100] == [0, 2, 3, 1]
+    assert result.columns["state"] == [f"s{n}-{k}" for n in (0, 2, 3, 1) for k in range(100)]
+
+
+def test_a_zone_that_a_preamble_names_is_not_lost_by_joining(tmp_path):
+    with pytest.raises(AmbiguousInput, match="TIMEZONE"):
+        gather(tmp_path, *["# Time zone: UTC+02:00\ntime,v\n2024-05-14 08:00:00,1\n"] * 3)
 
 
 def test_each_file_has_its_own_decimal_mark(tmp_path):
     rows = ["1.234;2,5", "1.234;2.5", "1.234.567;2", "1.234;2"]
     result = gather(tmp_path, *(f"time;a;b\n{T0};{row}\n" for row in rows))
     assert [table["a"].to_pylist() for table in result.tables.values()] == [[1234, 1234567], [1.234, 1.234]]
+
+
+def test_a_file_whose_columns_differ_in_their_marks_shares_no_table_with_others(tmp_path):
+    result = gather(tmp_path, f"time;a;b\n{T0};2.5;3,5\n", f"time;a;b\n{T0};4,5;1\n")
+    assert [(table["a"][0].as_py(), table["b"][0].as_py()) for table in result.tables.values()] == [
+        (2.5, 3.5),
+        (4.5, 1),
+    ]
 
 
 def test_rows_without_times_start_at_the_origin_in_each_file(tmp_path):
@@ -119,12 +176,12 @@ _FILE = st.builds(
     st.lists(st.tuples(st.sampled_from(_VALUES), st.sampled_from(_VALUES[:3])), min_size=1, max_size=2),
     st.sampled_from([[], [], [], ["UTC;kN;bar"], ["# note"], [""]]),
     st.sampled_from(["\n", "\n", "\r\n"]),
-    st.integers(0, 1),
+    st.integers(0, 2),
 )
 
 
 @settings(max_examples=80)
-@given(texts=st.lists(_FILE, min_size=2, max_size=4))
+@given(texts=st.lists(_FILE, min_size=2, max_size=5))
 def test_a_set_gives_the_values_that_its_files_give_alone(tmp_path_factory, texts):
     folder, alone = tmp_path_factory.mktemp("set"), {}
     try:

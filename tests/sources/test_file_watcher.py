@@ -15,6 +15,7 @@ from extractors.sources.file_watcher import convert
 from extractors.testing import Conformance, Result, Subject, run
 from tests.support.file_sets import CAN_LOG, DBC, THEIR_ROWS, THREE_FILES, names_in, readings, speeds, write_all
 from tests.support.files import ROOT, SECOND, T0
+from tests.support.manual import command
 from tests.support.servers import wait_until
 
 QUICK = {"settle_seconds": 0.02, "poll_interval": 0.02, "idle_seconds": 0.1}
@@ -321,6 +322,12 @@ def test_output_in_the_watched_folder_is_not_read(inbox):
         assert run(convert, inbox / "out", **settings).columns["psi"] == [0]
     with pytest.raises(InvalidConfig, match="both searched for input and the output directory"):
         run(convert, inbox, **settings)
+
+
+def test_the_manuals_command_runs(tmp_path):
+    write_all(tmp_path, {"inbox/a.csv": readings(1)})
+    command("docs/file-sets.md", "run file-watcher").swap({"-o out": "--max-batches 1 -o out"}).shell(tmp_path)
+    assert (Result(tmp_path / "out").columns["psi"], names_in(tmp_path / "done")) == ([1], ["a.csv"])
 
 
 def test_shards_share_the_files(watch):

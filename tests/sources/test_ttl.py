@@ -4,8 +4,9 @@ import pytest
 
 from extractors.errors import InvalidConfig
 from extractors.sources.ttl import convert
-from extractors.testing import Conformance, Subject, run
-from tests.support.files import ROOT, SECOND
+from extractors.testing import Conformance, Result, Subject, run
+from tests.support.files import SECOND
+from tests.support.manual import example
 
 PLAN = [
     {"object_type": "Reading", "expiry_in_hours": 48, "batch_size": 7, "custom_query": "MATCH (r) DELETE r"},
@@ -53,7 +54,8 @@ def test_a_nodestream_job(tmp_path):
 
 
 def test_the_example(tmp_path):
-    columns = run(convert, tmp_path, config=ROOT / "docs/examples/ttl.yaml").columns
+    example("docs/ttl.md", "run ttl").shell(tmp_path)
+    columns = Result(tmp_path / "out").columns
     assert (columns["object_type"], columns["expiry_in_hours"]) == (["SensorReading", "Session"], [720, 24])
 
 

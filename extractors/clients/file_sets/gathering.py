@@ -1,4 +1,4 @@
-"""Small files that look alike wait to be read together. Other files pass through, a chunk at a time."""
+"""Small files that look alike wait to be read together. Other files pass straight through."""
 
 import itertools
 from collections.abc import Hashable, Iterable, Iterator, Sequence
@@ -54,21 +54,16 @@ class Neighbours:
         return [replace(self, parts=self.parts[span], contents=self.contents[span]) for span in spans]
 
 
-class Start(NamedTuple):
-    """The batches of a file up to the first with rows."""
+class Single(NamedTuple):
+    """A file that is read by itself, which must be done before the next is asked for."""
 
     part: Part
     head: list[Batch]
-    is_whole: bool
+    """The batches up to the first with rows."""
+    rest: Iterator[Chunk] | None = None
 
 
-class More(NamedTuple):
-    """A later chunk of the file that started last."""
-
-    chunk: Chunk
-
-
-Gathered: TypeAlias = Neighbours | Start | More
+Gathered: TypeAlias = Neighbours | Single
 
 
 class Gatherer:
@@ -112,11 +107,12 @@ class Gatherer:
             yield from self._wait(part.family([batch]), signature(batch), part, batch, size)
             return
         yield from self._release()
-        yield Start(part, head, is_whole=rest is None)
-        yield from map(More, rest or ())
+        yield Single(part, head, rest)
 
     def _wait(self, family: Family, likeness: Hashable, part: Part, content: Any, size: int) -> Iterable[Neighbours]:
-        """Returns all that wait, once they are enough."""
+        """Returns those that waited, if this file would make them too many."""
+        is_full = self._waiting_bytes + size > CHUNK_BYTES or self._waiting_files >= _MOST_WAITING
+        released = self._release() if is_full else ()
         runs = self._waiting.setdefault(family, [])
         if not runs or runs[-1].likeness != likeness:
             runs.append(Neighbours(likeness))
@@ -124,7 +120,7 @@ class Gatherer:
         runs[-1].contents.append(content)
         self._waiting_bytes += size
         self._waiting_files += 1
-        return self._release() if self._waiting_bytes >= CHUNK_BYTES or self._waiting_files >= _MOST_WAITING else ()
+        return released
 
     def _release(self) -> Iterator[Neighbours]:
         waiting, self._waiting = self._waiting, {}

@@ -10,7 +10,7 @@ from extractors.clients.file_sets.patterns import EVERYTHING, OwnFiles, Pattern,
 from extractors.errors import AccessDenied, InvalidConfig
 from extractors.formats.options import FormatOptions
 from extractors.formats.stream import CHUNK_BYTES, Stream
-from extractors.parallel import ordered_map
+from extractors.parallel import ordered_map, worker_count
 from extractors.runtime.run import Run
 from extractors.runtime.stores.address import Address
 from extractors.runtime.stores.credentials import StoreCredentials
@@ -49,7 +49,8 @@ class Bucket:
         """Blocks of one object, and of the next ones, download at the same time."""
         spans = ((file, start) for file in files for start in range(0, file.size, _BLOCK_BYTES))
         are_small = sum(file.size for file in files) < len(files) * _BLOCK_BYTES // 4
-        connections = CONNECTIONS if are_small else CONNECTIONS // 2  # each holds blocks in memory
+        # Each holds blocks in memory, so large objects get only as many as it takes to keep the parsers busy.
+        connections = CONNECTIONS if are_small else min(2 + worker_count(), CONNECTIONS)
         with closing(ordered_map(self._block, spans, connections)) as blocks:
             for file in files:
                 own = itertools.islice(blocks, len(range(0, file.size, _BLOCK_BYTES)))
@@ -77,7 +78,7 @@ class Bucket:
         return sorted((file for file in found if not own.holds(file.key, searched)), key=lambda file: file.name)
 
     def _matching(self, folder: str, prefix: str, pattern: Pattern | None) -> Iterator[File]:
-        for item in self._store.list(prefix):
+        for item in self._store.list(prefix, "/" if pattern and pattern.is_flat else ""):
             is_archived = self._archive and item.key.startswith(self._archive)
             is_hidden = "/." in f"/{item.key}"[len(prefix) :]  # as on a disk, unless the job spells the dot
             fits = pattern.matches(item.key[len(folder) :]) if pattern else not is_hidden

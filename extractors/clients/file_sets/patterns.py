@@ -31,6 +31,8 @@ class Pattern:
             re.compile(hide + fnmatch.translate(part)).match for hide, part in zip(hides, parts, strict=True)
         ]
         self.start = self._with_skips({0})
+        self.is_flat = len(parts) == 1
+        """Nothing in a folder can match."""
         self._ending = re.split(r"[*?\]]", parts[-1])[-1]
 
     def enter(self, progress: Progress, folder: str) -> Progress:

@@ -103,7 +103,9 @@ def _decimal_mark(batch: Batch, time: TimeReading, options: TableOptions) -> tup
         if options.column_types or options.select_columns:  # these may take the doubtful column out of the question
             return "?", False
         raise
-    return "," if any(kind.mark == "," for kind in decide_types(evidence, rules).values()) else ".", False
+    commas = {name for name, kind in decide_types(evidence, rules).items() if kind.mark == ","}
+    dotted = sorted(name for name in cells.keys() - commas if _has(cells[name].text, ".", _DOTTED_NUMBER))
+    return "." if not commas else f", but not in {dotted}" if dotted else ",", False
 
 
 def _cells(batch: Batch, time: TimeReading) -> dict[str, Written]:

@@ -1,11 +1,12 @@
 """Each file's rows, labelled with the shape that decides their table."""
 
+import itertools
 from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from extractors.clients.file_sets.gathering import Gathered, Gatherer, More, Neighbours, Part, Start
+from extractors.clients.file_sets.gathering import Gathered, Gatherer, Neighbours, Part, Single
 from extractors.clients.file_sets.headers import Header, Headers
 from extractors.clients.file_sets.joining import join_batches, join_text
 from extractors.clients.file_sets.shapes import Family, Reading, Shape, judge
@@ -27,7 +28,7 @@ class Piece(NamedTuple):
 
 
 def pieces_of(members: Iterable[Member], options: TableOptions) -> Iterator[Piece]:
-    """Files are read on this thread, and joined and judged on others."""
+    """Small files are read on this thread, and joined and judged on others."""
     files = (
         (Part(number, member.file.key, member.stream.name, member.tags, member.file.origin.options), member.stream)
         for number, member in enumerate(members)
@@ -35,19 +36,14 @@ def pieces_of(members: Iterable[Member], options: TableOptions) -> Iterator[Piec
     return _sorted(Gatherer(Headers()).gather(files), options)
 
 
-def _sorted(gathered: Iterable[Gathered], options: TableOptions) -> Iterator[Piece]:
-    def judged(item: Gathered) -> More | list[Piece]:
-        if isinstance(item, More):
-            return item
-        return _alone(item, options) if isinstance(item, Start) else _together(item, options)
-
-    last: list[Piece] = []
-    with closing(ordered_map(judged, gathered)) as results:
-        for result in results:
-            if isinstance(result, More):
-                yield _piece(last[0].shape, last[0].part, result.chunk)
-            else:
-                yield from (last := result)
+def _sorted(gathered: Iterable[Gathered], options: TableOptions, workers: int | None = None) -> Iterator[Piece]:
+    items: Iterator[Any]
+    for kind, items in itertools.groupby(gathered, type):
+        if kind is Single:
+            yield from (piece for single in items for piece in _alone(single, options))
+        else:
+            with closing(ordered_map(partial(_together, options=options), items, workers)) as results:
+                yield from itertools.chain.from_iterable(results)
 
 
 def _together(run: Neighbours, options: TableOptions) -> list[Piece]:
@@ -60,8 +56,8 @@ def _together(run: Neighbours, options: TableOptions) -> list[Piece]:
     files = zip(run.parts, run.contents, strict=True)
     if isinstance(run.likeness, Header):
         streams = ((part, Stream.of_bytes(part.name, data)) for part, data in files)
-        return sorted(_sorted(Gatherer(None).gather(streams), options), key=lambda piece: piece.part.number)
-    return [piece for part, rows in files for piece in _alone(Start(part, [to_batch(rows)], True), options)]
+        return sorted(_sorted(Gatherer(None).gather(streams), options, workers=1), key=lambda piece: piece.part.number)
+    return [piece for part, rows in files for piece in _alone(Single(part, [to_batch(rows)]), options)]
 
 
 def _joined(run: Neighbours, options: TableOptions) -> Piece | None:
@@ -82,19 +78,16 @@ def _joined(run: Neighbours, options: TableOptions) -> Piece | None:
     return None
 
 
-def _alone(start: Start, options: TableOptions) -> list[Piece]:
-    part, head, is_whole = start
+def _alone(single: Single, options: TableOptions) -> Iterator[Piece]:
+    part, head, rest = single
     if head and head[-1].rows:
-        verdict = judge(str(part), head, options, is_whole)
+        verdict = judge(str(part), head, options, is_whole=rest is None)
         shape = Shape(part.family(head), verdict.reading, None if verdict.is_shareable else part.number)
-    elif not is_whole:
+    elif rest is not None:
         shape = Shape(part.family(head), Reading(), part.number)
     elif any(batch.rejects for batch in head):
         shape = Shape(Family(), Reading())
     else:
-        return []
-    return [_piece(shape, part, batch) for batch in head]
-
-
-def _piece(shape: Shape, part: Part, chunk: Chunk) -> Piece:
-    return Piece(shape, part, partial(tagged, chunk, str(part), part.tags))
+        return
+    for chunk in itertools.chain(head, rest or ()):
+        yield Piece(shape, part, partial(tagged, chunk, str(part), part.tags))

@@ -65,9 +65,9 @@ class AzureStore(Store):
                 raise AccessDenied(f"This machine's Azure identity is sent only over https. {_GIVE}.")
             self._expires = 0
 
-    def list(self, prefix: str) -> Iterator[Object]:
+    def list(self, prefix: str, delimiter: str = "") -> Iterator[Object]:
         query = {"restype": "container", "comp": "list", "maxresults": str(_PAGE_OBJECTS)}
-        query |= {"prefix": prefix} if prefix else {}
+        query |= {name: value for name, value in (("prefix", prefix), ("delimiter", delimiter)) if value}
         while True:
             page = ElementTree.fromstring(self._send("GET", None, query).data)
             for blob in page.iterfind("Blobs/Blob"):

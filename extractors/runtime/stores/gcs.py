@@ -34,8 +34,9 @@ class GcsStore(Store):
         is_open = credentials.anonymous or (urlsplit(endpoint).scheme == "http" and not credentials.service_account)
         self._identity = None if self._token or is_open else _identity(revealed(credentials.service_account), run)
 
-    def list(self, prefix: str) -> Iterator[Object]:
+    def list(self, prefix: str, delimiter: str = "") -> Iterator[Object]:
         query = {"prefix": prefix, "fields": "nextPageToken,items(name,size,generation)"}
+        query |= {"delimiter": delimiter} if delimiter else {}
         while True:
             page = json.loads(self._send("GET", f"/storage/v1{self._objects}", prefix, query))
             yield from map(_object, page.get("items", ()))

@@ -42,10 +42,12 @@ class S3Store(Store):
         self._reads_directly = True
         self._signer: tuple[float, Any] = (0.0, None)
 
-    def list(self, prefix: str) -> Iterator[Object]:
+    def list(self, prefix: str, delimiter: str = "") -> Iterator[Object]:
         with self._errors(prefix):
             pages = self._client.get_paginator("list_objects_v2")
-            for page in pages.paginate(Bucket=self._bucket, Prefix=prefix):
+            for page in pages.paginate(
+                Bucket=self._bucket, Prefix=prefix, **({"Delimiter": delimiter} if delimiter else {})
+            ):
                 yield from (Object(item["Key"], item["Size"], item["ETag"]) for item in page.get("Contents", ()))
 
     def stat(self, key: str) -> Object | None:

@@ -28,7 +28,8 @@ class Store(ABC):
         self.url_of = address.url_of
 
     @abstractmethod
-    def list(self, prefix: str) -> Iterator[Object]: ...
+    def list(self, prefix: str, delimiter: str = "") -> Iterator[Object]:
+        """The store itself leaves out the keys that hold `delimiter` after the prefix."""
 
     @abstractmethod
     def stat(self, key: str) -> Object | None: ...
