@@ -2,6 +2,7 @@
 import itertools
 import json
 import os
+import re
 import subprocess
 import sys
 from decimal import Decimal
@@ -12,10 +13,11 @@ import pytest
 from extractors import errors
 from extractors.formats import stream
 from extractors.sources.athena import convert
-from extractors.testing import AuthConformance, Subject, run
-from tests.support.aws import SECRET, athena_call, moto, pointed_at, refusing_keys  # noqa: F401
+from extractors.testing import AuthConformance, Result, Subject, run
+from tests.support.aws import SECRET, Moto, athena_call, moto, pointed_at, refusing_keys  # noqa: F401
 from tests.support.files import ROOT, SECOND, T0
 from tests.support.http import Reply, server  # noqa: F401
+from tests.support.manual import command
 from tests.support.servers import free_port, wait_until
 
 COLUMNS = {"measured_at": "timestamp", "psi": "double"}
@@ -211,11 +213,25 @@ def test_a_nodestream_job_waits_for_its_query(server, query, tmp_path):
     assert (len(athena.calls("GetQueryExecution")), athena.calls("StopQueryExecution")) == (3, [])
 
 
-def test_the_example(server, query):
+def test_the_example(server, tmp_path):
     athena = Athena(server)
-    del athena.settings["max_attempts"], athena.settings["query"]
-    assert query(athena, config=ROOT / "docs/examples/athena.yaml").table.num_rows == 3
+    command("docs/aws.md", "run athena").shell(tmp_path, **Moto(server.url).variables)
+    assert Result(tmp_path / "out").columns["psi"] == [14.5, None, 15.0]
     assert athena.calls("StartQueryExecution")[0]["ExecutionParameters"] == ["'north'"]
+
+
+def test_a_nodestream_job_queries_and_downloads_as_its_role(server, moto, query, tmp_path):
+    athena = Athena(server)
+    arguments = {"assume_role_arn": "arn:aws:iam::123456789012:role/reader", "assume_role_external_id": "agreed-id"}
+    arguments |= {"region_name": "eu-west-2", "sts_endpoint_url": moto.url}
+    job = {"implementation": "nodestream.pipeline.extractors.stores.aws:AthenaExtractor", "arguments": arguments}
+    (tmp_path / "job.json").write_text(json.dumps(job))
+    del athena.settings["max_attempts"], athena.settings["region"]
+    assert query(athena, config=tmp_path / "job.json").table.num_rows == 3
+    signed = {
+        re.search(r"=(\w{4})\w*/\d+/([\w/-]+)/", seen.headers["Authorization"]).groups() for seen in server.requests
+    }
+    assert signed == {("ASIA", "eu-west-2/athena"), ("ASIA", "eu-west-2/s3")}
 
 
 def test_parameters_are_bound_and_a_percent_sign_stays(server, query):

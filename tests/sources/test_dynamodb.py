@@ -8,10 +8,11 @@ import pytest
 
 from extractors.errors import InvalidConfig, RequestRejected, SourceNotFound, SourceUnavailable
 from extractors.sources.dynamodb import convert
-from extractors.testing import AuthConformance, Subject, run
-from tests.support.aws import SECRET, aws_error, moto, pointed_at, refusing_keys  # noqa: F401
-from tests.support.files import ROOT, SECOND, T0
+from extractors.testing import AuthConformance, Result, Subject, run
+from tests.support.aws import REGION, SECRET, aws_error, moto, pointed_at, refusing_keys  # noqa: F401
+from tests.support.files import SECOND, T0
 from tests.support.http import server  # noqa: F401
+from tests.support.manual import command
 from tests.support.servers import free_port
 
 DIGITS_38 = "12345678901234567890123456789012345678"
@@ -123,10 +124,11 @@ def test_a_nodestream_job_with_a_scan_filter(readings, scan, tmp_path):
     assert found.columns["psi"] == list(range(1, 20, 2))
 
 
-def test_the_example(moto, scan):
+def test_the_example(moto, tmp_path):
     items = [{"pump": {"S": "north"}, "state": {"S": "running"}, "psi": {"N": psi}} for psi in ("14.5", "14.75")]
-    found = scan(make_table(moto, items, "pump-readings"), config=ROOT / "docs/examples/dynamodb.yaml")
-    assert found.columns["psi"] == [14.75]
+    make_table(moto, items, "pump-readings")
+    command("docs/aws.md", "run dynamodb").swap({"eu-west-1": REGION}).shell(tmp_path, **moto.variables)
+    assert Result(tmp_path / "out").columns["psi"] == [14.75]
 
 
 def test_shards_of_segments_cover_the_table_once(readings, scan):

@@ -22,9 +22,10 @@ from extractors.errors import (
 from extractors.sources.mongodb import convert, documents
 from extractors.table.flatten import from_records
 from extractors.table.text import as_text
-from extractors.testing import AuthConformance, Subject, run
+from extractors.testing import AuthConformance, Result, Subject, run
 from tests.support.databases import PASSWORD, mongo  # noqa: F401
 from tests.support.files import ROOT, SECOND, T0
+from tests.support.manual import command
 from tests.support.relay import relay
 from tests.support.servers import free_port
 
@@ -296,8 +297,10 @@ def test_the_documented_job(store):
     ]
     store.collection.database.alarms.insert_many(alarms)
     variables = json.dumps({"PLANT_URL": store.server.url})
-    result = run(convert, store.folder / "out", config=ROOT / "docs/examples/mongodb.yaml", vars=variables)
+    result = run(convert, store.folder / "job", config=ROOT / "docs/examples/mongodb.yaml", vars=variables)
     assert result.columns == {"timestamp": [T0 + SECOND, T0 + 2 * SECOND], "level": [3, 2], "sensor.id": ["P1", "P1"]}
+    command("docs/databases.md", "run mongodb").swap({"mongodb://db/plant": store.server.url}).shell(store.folder)
+    assert Result(store.folder / "out").columns["level"] == [2, 3, 5]
 
 
 @pytest.mark.parametrize("settings", [{"sort": [1]}, {"sort": {"n": "up"}}, {"projection": [{"n": 1}]}])

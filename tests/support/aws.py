@@ -26,6 +26,11 @@ class Moto:
     def parameters(self):
         return {name.upper(): value for name, value in self.settings.items()}
 
+    @property
+    def variables(self):
+        """For boto3's own search."""
+        return {f"AWS_{name}": value for name, value in self.parameters.items()} | {"AWS_DEFAULT_REGION": REGION}
+
     def client(self, service):
         return boto3.client(
             service, endpoint_url=self.url, region_name=REGION, aws_access_key_id=KEY_ID, aws_secret_access_key=SECRET

@@ -20,10 +20,6 @@ class Adbc:
         with self._statement(sql, values) as statement:
             statement.execute_update()
 
-    def schema(self, sql: str) -> pa.Schema:
-        with self._statement(sql, ()) as statement:
-            return pa.schema(statement.execute_schema())
-
     @contextmanager
     def reader(
         self, sql: str, values: Sequence[pa.Array] = (), options: Mapping[str, str] | None = None

@@ -1,13 +1,12 @@
-"""SQLite files, through ADBC."""
+"""SQLite files: a whole table from its pages, and any other query through ADBC."""
 
 import os
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack
 from decimal import Decimal
 from functools import partial
 from pathlib import Path
-from queue import SimpleQueue
 from typing import Any
 
 import adbc_driver_sqlite
@@ -29,17 +28,19 @@ from extractors.errors import (
     SourceUnavailable,
     listed,
 )
-from extractors.parallel import ordered_map, worker_count
 from extractors.scratch import scratch_root
-from extractors.sources.database import sqlite_rows
+from extractors.sources.database import sqlite_records, sqlite_rows
 from extractors.sources.database.adbc import ERRORS, Adbc
 from extractors.sources.database.engine import CONNECT_SECONDS, Engine, Field, Kind, output_names
+from extractors.sources.database.sqlite_pages import Pages
+from extractors.sources.database.sqlite_records import Stored
 from extractors.sources.database.statement import QUOTED_NAME, STRING, Dialect, Statement
 from extractors.table import arrays
 from extractors.table.batch import Chunk
 
 _SAMPLED_ROWS = 1000
 _MOST_BATCH_ROWS = 32_768
+_REAL_TYPE = re.compile("(?!.*(INT|CHAR|CLOB|TEXT|BLOB)).*(REAL|FLOA|DOUB).*", re.DOTALL)
 _ISO_TIME = "[0-9][0-9][0-9][0-9]-[0-9][0-9]-[0-9][0-9]*"
 
 _BY_WORDS: dict[str, type[ExtractionError]] = {
@@ -61,7 +62,10 @@ class Sqlite(Engine):
     )
 
     def connect(self, tunnel: Endpoint | None, cleanup: ExitStack) -> None:
-        self._adbc = self._open(cleanup)
+        uri = self._uri(self.address.database)
+        # Closing any handle on a file drops the process's locks on it, so this one outlives the connection.
+        self._file = cleanup.enter_context(self.run.local_path(self.address.database).resolve().open("rb", 0))
+        self._adbc = self._open(uri, cleanup)
         self._encoding: str = self._adbc.fetch("SELECT encoding FROM pragma_encoding")[0][0]
         self._adbc.fetch("SELECT count(*) FROM sqlite_schema")  # the snapshot starts with the first read
 
@@ -86,59 +90,22 @@ class Sqlite(Engine):
         return [Field(name, Kind.ANY, alias=alias) for name, alias in zip(names, aliases, strict=True)]
 
     def rows(self, statement: Statement, fields: Sequence[Field]) -> Iterator[Chunk]:
-        query, bound = statement.text(), _bound(statement)
-        decode = partial(sqlite_rows.decode, names=output_names(fields), encoding=self._encoding)
-
-        def sampled(query: str, rows: int) -> sqlite_rows.Sample:
-            return sqlite_rows.Sample.of(*self._adbc.fetch(sqlite_rows.sampling(query, len(fields), rows), bound)[0])
-
-        def exactly(query: str, sample: sqlite_rows.Sample) -> Iterator[Chunk]:
-            with self._adbc.reader(sqlite_rows.selecting(query, sample.types), bound, _in_batches(sample)) as reader:
-                for index, batch in enumerate(reader):
-                    yield partial(decode, batch.slice(0 if index else 1))
-
-        def hopefully(part: str) -> tuple[str, pa.RecordBatch | None]:
-            adbc, hope = idle.get(), latest
-            try:
-                hopeful = sqlite_rows.selecting_hopefully(part, hope.types, first.longest_hoped)
-                with suppress(*ERRORS), adbc.reader(hopeful, options=_in_batches(first)) as reader:
-                    [batch, *more] = reader
-                    if not more and sqlite_rows.is_as_hoped(batch, hope.types):
-                        return part, batch.slice(1)
-                return part, None
-            finally:
-                idle.put(adbc)
-
-        first = latest = sampled(query, _SAMPLED_ROWS)
-        if not (table := statement.scanned_table) or not self.can_reread(table):
-            yield from exactly(query, first)
+        table = statement.scanned_table
+        if table and (root := self._root_page(table)) and (stored := self._stored(table, root, fields)):
+            for ids, records in Pages(self._file).records(root):
+                yield partial(sqlite_records.decode, ids, records, stored)
             return
-        parts = (f"{query} WHERE _rowid_ BETWEEN {a} AND {b}" for a, b in self._stretches(table, _batch_rows(first)))
-        idle: SimpleQueue[Adbc] = SimpleQueue()
-        with ExitStack() as cleanup:
-            # This connection's lock keeps writers out, so that others see the same rows. Not so in WAL mode.
-            if self._adbc.fetch("SELECT journal_mode FROM pragma_journal_mode") == [("wal",)]:
-                idle.put(self._adbc)
-                results: Iterator[tuple[str, pa.RecordBatch | None]] = map(hopefully, parts)
-            else:
-                for _ in range(worker_count()):
-                    idle.put(self._open(cleanup))
-                results = cleanup.enter_context(closing(ordered_map(hopefully, parts)))
-            for part, batch in results:
-                if batch is None:
-                    latest = sampled(part, _MOST_BATCH_ROWS)
-                    yield from exactly(part, latest)
-                else:
-                    yield partial(decode, batch)
+        query, bound, names = statement.text(), _bound(statement), output_names(fields)
+        sampling = sqlite_rows.sampling(query, len(fields), _SAMPLED_ROWS)
+        sample = sqlite_rows.Sample.of(*self._adbc.fetch(sampling, bound)[0])
+        rows = min(values.CHUNK_BYTES // sample.row_bytes + 2, _MOST_BATCH_ROWS) + 1  # one for the row of examples
+        options = {"adbc.sqlite.query.batch_rows": str(rows)}
+        with self._adbc.reader(sqlite_rows.selecting(query, sample.types), bound, options) as reader:
+            for index, batch in enumerate(reader):
+                yield partial(sqlite_rows.decode, batch.slice(0 if index else 1), names, self._encoding)
 
     def can_reread(self, table: str) -> bool:
-        """True of a table of the main file that has row ids."""
-        found = self._adbc.fetch(
-            "SELECT 1 FROM pragma_table_list(?) t WHERE t.schema = 'main' AND t.type = 'table' AND NOT t.wr "
-            "AND NOT EXISTS (SELECT 1 FROM pragma_table_xinfo(t.name) c WHERE lower(c.name) = '_rowid_')",
-            [arrays.strings([table.strip('`"')])],
-        )
-        return bool(found) and "." not in table
+        return bool(self._root_page(table))
 
     def sorts_as_the_cursor(self, statement: Statement, column: str, kind: Kind) -> bool:
         """True of numbers, and of ISO 8601 times that are all spelled alike and have the same offset."""
@@ -158,13 +125,15 @@ class Sqlite(Engine):
         """The driver has no way to."""
 
     def classify(self, error: Exception) -> tuple[type[ExtractionError], str] | None:
+        if isinstance(error, PermissionError):
+            return AccessDenied, str(error)
         if not isinstance(error, ERRORS):
             return None
         reason = re.sub(r"^.*\[SQLite\] (Failed to \w+( query)?: )?", "", re.split(r"\n[Qq]uery", str(error))[0])
         return next((kind for words, kind in _BY_WORDS.items() if re.search(words, reason)), RequestRejected), reason
 
-    def _open(self, cleanup: ExitStack) -> Adbc:
-        adbc = Adbc(adbc_driver_sqlite.connect(self._uri(self.address.database)), cleanup)
+    def _open(self, uri: str, cleanup: ExitStack) -> Adbc:
+        adbc = Adbc(adbc_driver_sqlite.connect(uri), cleanup)
         adbc.execute(f"PRAGMA busy_timeout = {CONNECT_SECONDS * 1000}")
         adbc.execute("PRAGMA trusted_schema = OFF")
         adbc.execute(f"PRAGMA temp_store_directory = {self.dialect.quote(scratch_root())}")  # for large sorts
@@ -174,13 +143,38 @@ class Sqlite(Engine):
         adbc.execute("BEGIN")
         return adbc
 
-    def _stretches(self, table: str, rows: int) -> Iterator[tuple[int, int]]:
-        """The first and last row ids of each run of so many rows."""
-        first, following = -(2**63), f"SELECT _rowid_ FROM {table} WHERE _rowid_ >= ? ORDER BY 1 LIMIT 1 OFFSET {rows}"
-        while found := self._adbc.fetch(following, [arrays.from_numpy(np.array([first]))]):
-            yield first, found[0][0] - 1
-            first = found[0][0]
-        yield first, 2**63 - 1
+    def _root_page(self, table: str) -> int | None:
+        """Of a table of the main file that has row ids."""
+        found = self._adbc.fetch(
+            "SELECT s.rootpage FROM pragma_table_list(?) t JOIN sqlite_schema s ON s.name = t.name "
+            "WHERE t.schema = 'main' AND t.type = 'table' AND s.type = 'table' AND NOT t.wr",
+            _named(table),
+        )
+        return found[0][0] if found and "." not in table else None
+
+    def _stored(self, table: str, root: int, fields: Sequence[Field]) -> dict[str, Stored] | None:
+        """Where each field is in the table's records. None unless the file's pages alone hold its values."""
+        log = Path(f"{self._file.name}-wal")  # while it is empty, this snapshot keeps all writes out of the file
+        if self._encoding != "UTF-8" or (log.exists() and log.stat().st_size):
+            return None
+        columns = self._adbc.fetch(
+            "SELECT name, upper(type), pk, coalesce(dflt_value, 'NULL'), hidden FROM pragma_table_xinfo(?)",
+            _named(table),
+        )
+        if any(is_generated for *_, is_generated in columns):
+            return None
+        is_indexed = self._adbc.fetch("SELECT 1 FROM pragma_index_list(?) WHERE origin = 'pk'", _named(table))
+        stored = {
+            name: Stored(place, is_key and not is_indexed, bool(_REAL_TYPE.fullmatch(kind)), default.upper() != "NULL")
+            for place, (name, kind, is_key, default, _) in enumerate(columns)
+        }
+        if not all(field.name == field.alias and field.name in stored for field in fields):
+            return None
+        wanted = {name: stored[field.name] for name, field in zip(output_names(fields), fields, strict=True)}
+        # A row that is older than a column does not store its default. Such rows are short, which one pass can find.
+        last_default = max((column.place for column in wanted.values() if column.has_default), default=0)
+        blocks = Pages(self._file).records(root) if last_default else ()
+        return wanted if all(sqlite_records.all_reach(records, last_default) for _, records in blocks) else None
 
     def _uri(self, name: str | Path) -> str:
         path = self.run.local_path(name).resolve()
@@ -195,12 +189,8 @@ class Sqlite(Engine):
 ENGINE = Sqlite
 
 
-def _batch_rows(sample: sqlite_rows.Sample) -> int:
-    return min(values.CHUNK_BYTES // sample.row_bytes + 2, _MOST_BATCH_ROWS)
-
-
-def _in_batches(sample: sqlite_rows.Sample) -> dict[str, str]:
-    return {"adbc.sqlite.query.batch_rows": str(_batch_rows(sample) + 1)}  # one more for the row of examples
+def _named(table: str) -> list[pa.Array]:
+    return [arrays.strings([table[1:-1] if table[0] in '`"' else table])]
 
 
 def _bound(statement: Statement) -> list[pa.Array]:

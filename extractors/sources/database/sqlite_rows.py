@@ -16,19 +16,17 @@ from extractors.table import arrays
 from extractors.table.batch import Batch, Column, Syntax, Written
 from extractors.table.text import as_text
 
-_PLAIN_DIGITS = 10**10  # an integer from here on, once taken for a float, would be spelled with an exponent
+PLAIN_DIGITS = 10**10  # an integer from here on, once taken for a float, would be spelled with an exponent
 # Numbers sort below all text, and text below all blobs. Comparing is much faster than calling typeof().
 _FITS = {
     "integer": "typeof({0}) = 'integer'",
-    "real": f"(+{{0}} BETWEEN {1 - _PLAIN_DIGITS} AND {_PLAIN_DIGITS - 1} OR typeof({{0}}) = 'real')",
+    "real": f"(+{{0}} BETWEEN {1 - PLAIN_DIGITS} AND {PLAIN_DIGITS - 1} OR typeof({{0}}) = 'real')",
     "text": "+{0} COLLATE BINARY BETWEEN '' AND CAST(x'ffff' AS text)",
     "blob": "+{0} >= x''",
 }
 _EXAMPLES = {"integer": "0", "real": "0.5", "text": "''", "blob": "x'00'"}
 _SPELLED_OUT = "CASE WHEN {misfit} THEN substr(typeof({0}), 1, 1) || iif(+{0} < '', quote({0}), hex({0})) ELSE '' END"
 _ROWS = "`extractors rows`"
-_ARROW_TYPES = {"integer": pa.int64(), "real": pa.float64(), "text": pa.string(), "blob": pa.binary()}
-_ROOM_TO_GROW = 8
 
 
 class Sample(NamedTuple):
@@ -39,11 +37,6 @@ class Sample(NamedTuple):
     def of(cls, longest_row: int, *initials: str) -> "Sample":
         """From the row that `sampling` gives."""
         return cls(longest_row + 4 * len(initials), list(map(_usual_type, initials)))
-
-    @property
-    def longest_hoped(self) -> int:
-        """Many longer values would make a batch of the usual number of rows too large."""
-        return _ROOM_TO_GROW * self.row_bytes
 
 
 def sampling(query: str, width: int, rows: int) -> str:
@@ -65,37 +58,13 @@ def selecting(query: str, types: Sequence[str]) -> str:
         misfits.append(f"NOT ({fits}) AND {column} IS NOT NULL")
         spelled.append(_SPELLED_OUT.format(column, misfit=misfits[-1]))
     others = f"CASE WHEN {_joined(misfits, 'OR')} THEN {_joined(spelled, '|| char(44) ||')} END"
-    return _with_examples(query, types, [*usual, others])
-
-
-def selecting_hopefully(query: str, types: Sequence[str], longest: int) -> str:
-    """Much faster than `selecting`, but a long value or another type makes it fail, or makes `is_as_hoped` false."""
-    # The driver would turn a number among text into text, with too few digits and no sign of having done so.
-    lowest = {"text": "''", "blob": "x''"}
-    columns = (
-        f"CASE WHEN +{column} COLLATE BINARY < {lowest[kind]} OR octet_length({column}) > {longest} "
-        f"THEN json('!' || typeof({column})) ELSE {column} END"
-        if kind in lowest
-        else column
-        for kind, column in zip(types, _columns(len(types)), strict=True)
-    )
-    return _with_examples(query, types, [*columns, "NULL"])
-
-
-def is_as_hoped(batch: pa.RecordBatch, types: Sequence[str]) -> bool:
-    for kind, array in zip(types, batch.columns, strict=False):
-        if array.type != _ARROW_TYPES[kind]:
-            return False
-        if kind == "real":
-            numbers = arrays.to_numpy(array, np.float64)
-            large = numbers[np.abs(numbers) >= _PLAIN_DIGITS]
-            if (large == np.floor(large)).any():  # perhaps an integer
-                return False
-    return True
+    # The first row is no data: it shows the driver the types, in case the real ones start with nulls.
+    examples, columns = ", ".join(_EXAMPLES[kind] for kind in types), ", ".join([*usual, others])
+    return f"{_named(query, len(types))} SELECT {examples}, '' UNION ALL SELECT {columns} FROM {_ROWS}"
 
 
 def _usual_type(initials: str) -> str:
-    """A wrong guess costs only time. A column of nulls counts as text, whose length is watched."""
+    """A wrong guess costs only time."""
     numbers = initials.count("i") + initials.count("r")
     counts = {
         "text": initials.count("t"),
@@ -147,12 +116,6 @@ def _mixed(usual: pa.Array, odd: arrays.Mask, spelled: list[str], name: str, enc
         text = pc.coalesce(values.spread(part, rows), text)
         quoted[rows] = initial in "tb"
     return Written(text, Syntax.PLAIN, quoted)
-
-
-def _with_examples(query: str, types: Sequence[str], columns: Sequence[str]) -> str:
-    """The first row is no data: it shows the driver the types, in case the real ones start with nulls."""
-    examples = ", ".join(_EXAMPLES[kind] for kind in types)
-    return f"{_named(query, len(types))} SELECT {examples}, '' UNION ALL SELECT {', '.join(columns)} FROM {_ROWS}"
 
 
 def _columns(width: int) -> list[str]:

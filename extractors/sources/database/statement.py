@@ -18,7 +18,7 @@ NESTING_COMMENT = r"--[^\r\n]*|/\*(?:(?!/\*|\*/).|/\*.*?\*/)*+\*/"
 
 _NAME_PART = rf'{QUOTED_NAME}|[^."]+'
 _MOST_DIGITS = 30
-_NAME = r'(?:\w+|"[^"]+"|`[^`]+`)'
+_NAME = r'(?:(?!(?:null|current_\w+)\b)[^\W\d]\w*|"[^"]+"|`[^`]+`)'
 _PLAIN_SCAN = re.compile(
     rf"\s*select\s+(?!distinct\b)(?:\*|{_NAME}(?:\s*,\s*{_NAME})*)\s+from\s+((?:{_NAME}\.)?{_NAME})\s*", re.I
 )

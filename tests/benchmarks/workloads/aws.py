@@ -7,7 +7,7 @@ import polars as pl
 from tests.benchmarks import scripts
 from tests.benchmarks.data import made, telemetry, with_text_time
 from tests.benchmarks.harness import Case, workload
-from tests.support.aws import KEY_ID, REGION, SECRET, athena_call, pointed_at
+from tests.support.aws import Moto, athena_call, pointed_at
 from tests.support.http import Reply, http_server
 
 _ITEMS_IN_A_PAGE = 7000  # about the megabyte at which DynamoDB ends one
@@ -17,8 +17,7 @@ _NODESTREAM = "from nodestream.pipeline.extractors.stores.aws import AthenaExtra
 
 
 def reaching(url):
-    variables = {"ENDPOINT_URL": url, "DEFAULT_REGION": REGION, "ACCESS_KEY_ID": KEY_ID, "SECRET_ACCESS_KEY": SECRET}
-    return f"import os\nos.environ.update({ {f'AWS_{name}': value for name, value in variables.items()} })\n"
+    return f"import os\nos.environ.update({Moto(url).variables})\n"
 
 
 def json_list(frame):

@@ -26,11 +26,11 @@ def csv_of(folder, rows):
     )
 
 
-def sql_case(url, alchemy_url, connectorx_url=None):
+def sql_case(url, alchemy_url, connectorx_url=None, query=QUERY):
     connectorx_url = connectorx_url or url
     connectorx = (
         "import connectorx, pyarrow.parquet as pq\n"
-        f"table = connectorx.read_sql({connectorx_url!r}, {QUERY!r}, return_type='arrow')\n"
+        f"table = connectorx.read_sql({connectorx_url!r}, {query!r}, return_type='arrow')\n"
         "pq.write_table(table, OUT + '/out.parquet')"
     )
     backend = f"backend='connectorx', backend_kwargs={{'conn': {connectorx_url!r}}}"
@@ -38,10 +38,10 @@ def sql_case(url, alchemy_url, connectorx_url=None):
     peers = {
         "ConnectorX": connectorx,
         "dlt": scripts.dlt(table, "from dlt.sources.sql_database import sql_table"),
-        "pandas": scripts.pandas(f"pd.read_sql({QUERY!r}, {alchemy_url!r})"),
-        "PyCharter": scripts.pycharter(f"x.DatabaseExtractor({alchemy_url!r}, {QUERY!r}, batch_size=50_000)"),
+        "pandas": scripts.pandas(f"pd.read_sql({query!r}, {alchemy_url!r})"),
+        "PyCharter": scripts.pycharter(f"x.DatabaseExtractor({alchemy_url!r}, {query!r}, batch_size=50_000)"),
     }
-    return Case("database", {"url": url, "query": QUERY}, peers)
+    return Case("database", {"url": url, "query": query}, peers)
 
 
 def postgresql_case(server):
@@ -74,7 +74,7 @@ def mysql(folder, scale):
 
 
 @workload("sqlite")
-def sqlite(folder, scale):
+def sqlite(folder, scale, query=QUERY):
     def write(path):
         path.unlink(missing_ok=True)
         with closing(sqlite3.connect(path)) as connection, connection:
@@ -83,7 +83,14 @@ def sqlite(folder, scale):
             connection.executemany(f"insert into readings values ({', '.join('?' * 11)})", rows)
 
     path = made(folder / "plant.db", write)
-    yield sql_case(f"sqlite:///{path}", f"sqlite:///{path}", f"sqlite://{path}")
+    yield sql_case(f"sqlite:///{path}", f"sqlite:///{path}", f"sqlite://{path}", query)
+
+
+@workload("sqlite-query")
+def sqlite_query(folder, scale):
+    """A filter, though it keeps every row, makes us read through SQLite's engine. dlt still reads the table."""
+    with sqlite(folder, scale, f"{QUERY} where code >= 0") as case:
+        yield case
 
 
 def floats(count):

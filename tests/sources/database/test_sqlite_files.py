@@ -1,10 +1,15 @@
+import random
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from extractors.errors import AccessDenied, AmbiguousInput, MalformedInput, RequestRejected, SourceNotFound
-from extractors.sources.database import convert, sqlite_rows
+from extractors.sources.database import convert, sqlite_pages, sqlite_records, sqlite_rows
 from extractors.testing import Result, run
 from tests.support.files import ROOT, T0, cli
 from tests.support.sql import SqliteFile
@@ -57,9 +62,9 @@ def test_other_files_are_attached_locally_and_out_of_reach_when_hosted(plant, tm
     other.execute("create table names (n, name)", "insert into names values (7, 'seven')")
     job = {"source": plant.path, "attach": {"o": other.path}, "query": "select * from runs join o.names using (n)"}
     assert run(convert, tmp_path / "out", **job).columns["name"] == ["seven"]
-    for settings in (job, {"url": other.url}):
+    for given_settings in (job, {"url": other.url}):
         with pytest.raises(AccessDenied, match="hosted"):
-            run(convert, tmp_path / "out", hosted=True, **settings)
+            run(convert, tmp_path / "out", hosted=True, **given_settings)
     for query in (
         f"attach '{other.path}' as o",
         f"vacuum into '{tmp_path}/copy.db'",
@@ -73,9 +78,7 @@ def test_other_files_are_attached_locally_and_out_of_reach_when_hosted(plant, tm
     "definition",
     ["(n integer primary key, v)", "(n integer primary key, v) without rowid", "(n, v, _rowid_ default 0)"],
 )
-def test_a_table_read_in_stretches_keeps_every_row_in_order(tmp_path, monkeypatch, definition):
-    monkeypatch.setattr("extractors.sources.database.sqlite._MOST_BATCH_ROWS", 3)
-    monkeypatch.setattr("extractors.sources.database.sqlite.worker_count", lambda: 2)
+def test_a_whole_table_keeps_every_row_in_order(tmp_path, definition):
     file, keys = SqliteFile(tmp_path / "plant.db"), [-(2**63), -5, *range(0, 900, 90), 2**63 - 1]
     rows = ", ".join(f"({key}, 'same')" for key in keys)
     file.execute(f"create table t {definition}", f"insert into t (n, v) values {rows}")
@@ -106,13 +109,13 @@ def test_the_documented_job_reads_only_what_is_new(tmp_path):
 
 @pytest.mark.parametrize("journal", ["delete", "wal"])
 def test_long_values_after_short_ones_come_in_small_batches(tmp_path, monkeypatch, journal):
-    sizes, decode = [], sqlite_rows.decode
+    sizes, decode = [], sqlite_records.decode
 
-    def watched(batch, **options):
-        sizes.append(batch.nbytes)
-        return decode(batch, **options)
+    def watched(ids, records, wanted):
+        sizes.append(records.nbytes)
+        return decode(ids, records, wanted)
 
-    monkeypatch.setattr(sqlite_rows, "decode", watched)
+    monkeypatch.setattr(sqlite_records, "decode", watched)
     file = SqliteFile(tmp_path / "plant.db")
     file.execute(
         f"pragma journal_mode = {journal}",
@@ -124,14 +127,116 @@ def test_long_values_after_short_ones_come_in_small_batches(tmp_path, monkeypatc
     assert max(sizes) < 3_000_000
 
 
-@pytest.mark.parametrize("journal", ["delete", "wal"])
+@pytest.mark.parametrize("query", ["t", "select v from t order by rowid"])
 @pytest.mark.parametrize(("usual", "kept"), [("7", "7"), ("0.5", "0.5"), ("'a'", "a"), ("x'0a'", "0a"), ("null", None)])
-def test_each_type_of_value_survives_late_among_each_other(tmp_path, monkeypatch, journal, usual, kept):
+def test_each_type_of_value_survives_late_among_each_other(tmp_path, monkeypatch, query, usual, kept):
     monkeypatch.setattr("extractors.sources.database.sqlite._MOST_BATCH_ROWS", 3)
     monkeypatch.setattr("extractors.sources.database.sqlite._SAMPLED_ROWS", 3)
     late = {"x'6162'": "6162", "'b'": "b", "0.30000000000000004": "0.30000000000000004", 2**53 + 1: str(2**53 + 1)}
     file = SqliteFile(tmp_path / "plant.db")
     rows = ", ".join(f"({value})" for odd in late for value in [*[usual] * 30, odd])
-    file.execute(f"pragma journal_mode = {journal}", "create table t (v)", f"insert into t values {rows}")
+    file.execute("create table t (v)", f"insert into t values {rows}")
     expected = [value for odd in late.values() for value in [*[kept] * 30, odd]]
-    assert run(convert, tmp_path / "out", source=file.path).columns["v"] == expected
+    assert run(convert, tmp_path / "out", source=file.path, query=query).columns["v"] == expected
+
+
+def from_pages_and_by_sql(path, columns="*"):
+    """Each fails if it takes the other's way."""
+    found = []
+    for unused, order in ((sqlite_rows, ""), (sqlite_records, " order by _rowid_")):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.delattr(unused, "decode")
+            job = {"source": path, "query": f"select {columns} from t{order}", "timestamp_column": "@now"}
+            found.append(run(convert, path.parent / "out", **job).table.drop(["timestamp"]).to_pydict())
+    return found
+
+
+INTEGERS = st.integers(-(2**63), 2**63 - 1) | st.integers(-300, 70_000)
+LONG = st.builds(lambda unit, times: unit * times, st.sampled_from(["é", "ab", b"\0\xff"]), st.integers(200, 3000))
+KINDS = [INTEGERS, st.floats(allow_nan=False), st.text(max_size=70), st.binary(max_size=9), LONG]
+CELLS = st.lists(st.sampled_from([st.none(), *KINDS]), min_size=1, max_size=3).map(st.one_of)
+TYPES = st.sampled_from(["", "integer", "real", "double precision", "floating point", "text", "numeric"])
+
+
+@settings(max_examples=30)
+@given(st.data(), st.sampled_from([512, 4096, 65536]), st.sampled_from(["integer", "int"]), st.lists(TYPES, max_size=3))
+def test_pages_give_what_sql_gives(tmp_path_factory, data, page_size, key_type, types):
+    path = tmp_path_factory.mktemp("pages") / "plant.db"
+    cells = st.tuples(INTEGERS, *(data.draw(CELLS) for _ in types))
+    rows = data.draw(st.lists(cells, min_size=1, max_size=30, unique_by=lambda row: row[0]))
+    columns = "".join(f", c{index} {kind}" for index, kind in enumerate(types))
+    with closing(sqlite3.connect(path, isolation_level=None)) as connection:
+        connection.executescript(f"pragma page_size = {page_size}; create table t (n {key_type} primary key{columns})")
+        connection.executemany(f"insert into t values (?{', ?' * len(types)})", rows)
+    from_pages, by_sql = from_pages_and_by_sql(path)
+    assert from_pages == by_sql
+
+
+@pytest.fixture
+def worn(tmp_path):
+    """Three levels of pages, with rows of every length about that of a page, after deletions and updates."""
+    file = SqliteFile(tmp_path / "worn.db")
+    file.execute(
+        "pragma page_size = 512",
+        "create table t (n integer primary key, psi real default 0, note)",
+        "with recursive c(n) as (select 1 union all select n + 1 from c where n < 3000) "
+        "insert into t select n * 7919 % 3001, n / 2.0, substr(hex(randomblob(600)), 1, n % 1200) from c",
+        "delete from t where n % 7 = 0",
+        "update t set note = note || 'more' where n % 5 = 0",
+        "alter table t add later",
+        "insert into t values (-1, 2, 'last', 4)",
+    )
+    return file
+
+
+def test_a_worn_table_and_a_choice_of_its_columns(worn):
+    for columns in ("*", "later, n"):
+        from_pages, by_sql = from_pages_and_by_sql(worn.path, columns)
+        assert (list(from_pages.items()), len(from_pages["n"])) == (list(by_sql.items()), 2573)
+
+
+@pytest.mark.parametrize(
+    ("change", "query", "expected"),
+    [
+        ("alter table t add v default 'x'", "t", "x"),
+        ("alter table t add v as (n * 0 + 3)", "t", 3),
+        ("alter table t add [null] default null", "select null from t", None),
+        ("alter table t rename psi to [1]", "select 1 from t", 1),
+    ],
+)
+def test_values_that_no_page_holds(worn, tmp_path, change, query, expected):
+    worn.execute(change)
+    assert set(run(convert, tmp_path / "out", source=worn.path, query=query).table.columns[-1].to_pylist()) == {
+        expected
+    }
+
+
+def test_a_write_and_a_checkpoint_in_mid_run_do_not_reach_the_pages(worn, tmp_path, monkeypatch):
+    """The writer is another process, because one process's locks do not hold against itself."""
+    worn.execute("pragma journal_mode = wal")
+    records = sqlite_pages.Pages.records
+    script = "import sqlite3, sys; sqlite3.connect(sys.argv[1]).executescript('delete from t; pragma wal_checkpoint')"
+
+    def after_a_write(*given):
+        subprocess.run([sys.executable, "-c", script, worn.path], check=True)
+        return records(*given)
+
+    monkeypatch.setattr(sqlite_pages.Pages, "records", after_a_write)
+    assert run(convert, tmp_path / "out", source=worn.path).table.num_rows == 2573
+    assert worn.execute("select count(*) from t") == [(0,)]
+
+
+def test_damaged_pages_are_malformed_or_harmless(worn):
+    whole, chance, refusals = worn.path.read_bytes(), random.Random(1), 0
+    for _ in range(60):
+        data = bytearray(whole)
+        place = chance.randrange(1, len(data) // 512) * 512 + chance.choice([*range(14), *range(400, 512, 9)])
+        data[place : place + 2] = chance.randbytes(2)
+        worn.path.write_bytes(data)
+        with worn.path.open("rb") as file:
+            try:
+                for block in sqlite_pages.Pages(file).records(2):
+                    sqlite_records.decode(*block, {"note": sqlite_records.Stored(2, False, False, False)})
+            except MalformedInput:
+                refusals += 1
+    assert refusals > 20

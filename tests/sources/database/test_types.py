@@ -250,7 +250,7 @@ def test_a_sqlite_column_may_change_its_type_late(db, usual, late, expected):
         "with recursive r(n) as (values (1) union all select n + 1 from r where n < 40000) "
         f"insert into THE_TABLE select iif(n < 40000, {usual}, {late}) from r",
     )
-    for query in ("select v from THE_TABLE", "select v from THE_TABLE order by rowid"):  # in stretches, and in one go
+    for query in ("select v from THE_TABLE", "select v from THE_TABLE order by rowid"):  # from pages, and by SQL
         found = db.extract(query).columns["v"]
         assert (found, type(found[-1])) == ([expected[0]] * 39999 + [expected[1]], type(expected[1]))
 
