@@ -11,13 +11,14 @@ from extractors.table import arrays, epochs, time_names
 from extractors.table.datetimes import DAY, SECOND, form_of, parse_times
 from extractors.table.text import as_text
 from extractors.table.time_parts import MINUTE, PARTS, Part, Spread
-from extractors.table.time_samples import SAMPLED_VALUES, Samples
+from extractors.table.time_samples import Samples
 
 Names = tuple[str, ...]
 
 _CLOCK_ENDING = re.compile(r"(?i)[ap]\.?m\.?|[+-](?:0[0-9]|1[0-4]):?(?:00|30|45)")
 _PACKED_CLOCKS = {4: "hhmm", 6: "hhmmss"}
-_STEPS_THAT_SHOW_A_CLOCK = 6
+_ROWS_COMPARED = 500
+_STEPS_THAT_SHOW_A_CLOCK = 8
 
 
 def candidates(samples: Samples, may_be_snapshot: bool) -> list[Names]:
@@ -121,34 +122,42 @@ def _belongs(samples: Samples, time: Names, name: str, part: Part, is_first: boo
     times, counted, valid = _first_rows(samples, time, name, part)
     if not len(times) or (is_first and not _lacks(samples, time, times, part, all_zero=not counted.any())):
         return False
-    tied = np.array([earlier == later for earlier, later in pairwise(times)], np.bool_) & valid[1:] & valid[:-1]
     is_plain = part.packed or time_names.is_plain_part(name, time[0]) or time_names.split_seconds(time[-1], name)
     is_in_series = not is_first or (len(time) > 1 and _is_calendar(samples, time))
+    verdict: bool | None
     if valid.mean() <= 0.8:
-        is_doubtful = is_plain and part.span == DAY and len(set(times)) < len(times)
+        verdict = None if is_plain and part.span == DAY and len(set(times)) < len(times) else False
     elif is_plain or (is_in_series and not time_names.may_be_measured(name, samples.own)):
-        return True
+        verdict = True
     else:
-        steps = np.diff(counted)
-        moves = steps[tied & (steps != 0)]
-        is_doubtful = len(moves) > 0 and bool((moves > 0).all() or (moves < 0).all())
-        is_even = len(steps) > 1 and len(set((steps % part.span).tolist())) == 1
-        if is_doubtful and (is_even or 2 * counted.max() >= part.span or len(moves) >= _STEPS_THAT_SHOW_A_CLOCK):
-            return True
-    if is_doubtful:
+        verdict = bool(valid.all()) and _runs_as_a_clock(times, counted, part.span)
+    if verdict is None:
         raise AmbiguousInput(
             f"Rows share the time in {shown(','.join(time))}, and {shown(name)} may hold the rest of it. Set "
             f"TIMESTAMP_COLUMN to {shown(','.join((*time, name)))} if it does (with TIMESTAMP_FORMAT if it is spelled "
             f"oddly), and else to {shown(','.join(time))}."
         )
-    return False
+    return verdict
+
+
+def _runs_as_a_clock(times: list[str], counted: arrays.Ints, span: int) -> bool | None:
+    """Whether the part moves one way among rows that share a time. None where too few of them show it."""
+    tied, steps = np.array([earlier == later for earlier, later in pairwise(times)], np.bool_), np.diff(counted)
+    moves = steps[tied & (steps != 0)]
+    if not len(moves) or moves.min() < 0 < moves.max():
+        return False
+    if len(moves) >= _STEPS_THAT_SHOW_A_CLOCK or (len(steps) > 1 and len(set((steps % span).tolist())) == 1):
+        return True
+    if moves[0] < 0 or 3 * len(moves) < len(steps):
+        return False  # as a measurement's rare ties would fall by chance
+    return 2 * int(counted.max()) >= span or None
 
 
 def _first_rows(samples: Samples, time: Names, name: str, part: Part) -> tuple[list[str], arrays.Ints, arrays.Mask]:
     """Row by row: the time as written, what the part would add, and whether that is in its range."""
     spread, times, parts = spread_of(samples, time), list[str | None](), list[str | None]()
     for batch in samples.head:
-        if (wanted := SAMPLED_VALUES - len(times)) and name in batch.columns:
+        if (wanted := _ROWS_COMPARED - len(times)) and name in batch.columns:
             first = batch.filter(np.arange(batch.rows) < wanted)
             times += spread.as_written(time, first).to_pylist()
             parts += as_text(first.columns[name]).to_pylist()

@@ -15,8 +15,7 @@ from extractors.table.text import as_text
 from extractors.table.time_names import is_time_name
 from extractors.table.units import split_unit
 
-SAMPLED_VALUES = 50
-
+_SAMPLED_VALUES = 50
 _VERSION = re.compile(r"[0-9]\.[0-9]+\.[0-9]{2}|[0-9]+\.[0-9]\.[0-9]{2}")
 _HUGE_EXPONENT = re.compile(r"[eE][+-]?[0-9]{4}")
 
@@ -40,7 +39,7 @@ class Samples:
     def is_native(self, name: str, test: Callable[[pa.DataType], bool]) -> bool:
         return any(not isinstance(column, Written) and test(column.type) for column in self.columns(name))
 
-    def values(self, name: str, most: int = SAMPLED_VALUES) -> list[str]:
+    def values(self, name: str, most: int = _SAMPLED_VALUES) -> list[str]:
         values: list[str] = []
         for column in self.columns(name):
             array = column.text if isinstance(column, Written) else column

@@ -377,3 +377,13 @@ def test_an_xls_whose_sectors_form_a_loop_is_refused(tmp_path):
     content = header.ljust(512, b"\xff") + sector(-3, -2, -2, -2) + directory.ljust(512, b"\0") + sector(1, 0)
     with pytest.raises(MalformedInput, match="loop"):
         extract(tmp_path, "a.xls", content + bytes(512))
+
+
+def test_totals_are_skipped_and_leave_the_types_alone(read):
+    rows = [*timed(v=[1, 2, 3]), [], ["Total", 6], ["Average", 2.5], ["Source: rig 4"]]
+    assert repr(read(rows).columns) == repr({"timestamp": TIMES, "v": [1, 2, 3]})
+
+
+def test_the_levels_that_pandas_writes_name_the_columns(read):
+    rows = [[None, "p", None], [None, "min", "max"], ["time"], *timed(a=[1, 2, 3], b=[4, 5, 6])[1:]]
+    assert read(rows).columns == {"timestamp": TIMES, "p.min": [1, 2, 3], "p.max": [4, 5, 6]}

@@ -44,7 +44,7 @@ def test_the_parts_make_one_time(text, settings, offsets, size, tmp_path, chunk_
     assert columns == {"timestamp": [T0 + offset for offset in offsets], "v": [1, 2]}
 
 
-@pytest.mark.parametrize("parts", [[0, 500], [0, 10, 20], [1, 2, 4, 4, 8, 16, 32, 64], [900, 300]])
+@pytest.mark.parametrize("parts", [[0, 500], [0, 10, 20], [0, 1, 2, 4, 4, 8, 16, 32, 64, 128], [900, 600, 300]])
 def test_ms_is_a_fraction_where_it_runs_within_each_second(parts, tmp_path):
     text = "Time,ms\n" + "".join(f"{ONE},{part}\n" for part in parts)
     assert extract(tmp_path, "a.csv", text).columns == {"timestamp": [T0 + part * MS for part in parts]}
@@ -61,6 +61,7 @@ def test_a_workbooks_date_takes_its_hour(day, tmp_path):
     [
         (f"time,ms\n{ONE},12\n{TWO},14\n", {}, ["ms"]),
         (f"time,ms\n{ONE},12\n{ONE},640\n{ONE},9\n", {}, ["ms"]),
+        (f"time,ms\n{ONE},12\n{ONE},640\n" + "".join(f"2024-05-14 08:01:0{n},9\n" for n in range(5)), {}, ["ms"]),
         (f"time,millis\n{ONE},5000\n{ONE},5500\n", {}, ["millis"]),
         (f"time,millisecond\n{ONE}.250,250\n{ONE}.500,500\n", {}, ["millisecond"]),
         (f"time,hour,minute\n{ONE},8,0\n{TWO},8,0\n", {}, ["hour", "minute"]),

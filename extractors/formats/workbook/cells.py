@@ -8,6 +8,8 @@ from typing import NamedTuple, Protocol, TypeAlias
 import numpy as np
 import pyarrow as pa
 
+from extractors import limits
+from extractors.errors import LimitExceeded
 from extractors.formats import stream as streams
 from extractors.table import arrays
 from extractors.table.arrays import Bytes, Ints, Mask
@@ -102,6 +104,13 @@ def in_pieces(cells: Iterable[Cell]) -> Iterator[Cells]:
         gathered.append(cell)
         size += _BYTES_PER_CELL + len(cell[3])
     yield Cells.of(gathered)
+
+
+def shared_strings(strings: pa.Array, indexes: pa.Array) -> pa.Array:
+    lengths = np.diff(arrays.text_bytes(strings)[0])[arrays.to_numpy(indexes, np.int32)]
+    if lengths.sum(dtype=np.int64) > limits.WORKBOOK_HELD_BYTES // 4:
+        raise LimitExceeded("A workbook repeats very long texts in thousands of cells. Export it as CSV.")
+    return strings.take(indexes)
 
 
 def format_kind(number: int, code: str | None) -> int:

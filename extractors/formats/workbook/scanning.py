@@ -11,10 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from extractors import limits
-from extractors.errors import LimitExceeded
 from extractors.formats.markup import with_entities_read
-from extractors.formats.workbook.cells import BOOLEAN, ERROR, NUMBER, TEXT, UNSAVED, Cells
+from extractors.formats.workbook.cells import BOOLEAN, ERROR, NUMBER, TEXT, UNSAVED, Cells, shared_strings
 from extractors.table import arrays
 from extractors.table.arrays import Bytes, Ints
 
@@ -62,12 +60,9 @@ class Lookups:
         kinds, text = cells.kinds, cells.text
         if (shared := kinds == SHARED).any():
             indexes = arrays.keep(text, shared).cast(pa.int32())
-            lengths = np.diff(arrays.text_bytes(self.strings)[0])[arrays.to_numpy(indexes, np.int32)]
-            if lengths.sum(dtype=np.int64) > limits.WORKBOOK_HELD_BYTES // 4:
-                raise LimitExceeded("A workbook repeats very long texts in thousands of cells. Export it as CSV.")
             places = np.arange(len(cells), dtype=np.int32)
             places[shared] = np.arange(len(cells), len(cells) + len(indexes))
-            text = pa.concat_arrays([text, self.strings.take(indexes)]).take(arrays.from_numpy(places))
+            text = pa.concat_arrays([text, shared_strings(self.strings, indexes)]).take(arrays.from_numpy(places))
             kinds = np.where(shared, TEXT, kinds).astype(np.uint8)
         offsets, data = arrays.text_bytes(text)
         blank = offsets[1:] == offsets[:-1]

@@ -3,8 +3,15 @@
 import functools
 import struct
 from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
 
 from extractors import limits
+from extractors.formats import stream as streams
 from extractors.formats.blocks import record_too_large
 from extractors.formats.stream import Stream
 from extractors.formats.workbook.cells import (
@@ -14,12 +21,14 @@ from extractors.formats.workbook.cells import (
     NUMBER,
     TEXT,
     Area,
-    Cell,
+    Cells,
     Piece,
     format_kind,
-    in_pieces,
+    shared_strings,
 )
 from extractors.formats.workbook.package import Package, damage_as_error
+from extractors.table import arrays
+from extractors.table.arrays import Bytes, Ints
 
 # Record types. A cell record starts with its column and style; a short one has no column, and follows the last.
 _ROW, _BLANK, _PACKED, _ERROR, _BOOLEAN, _REAL, _STRING, _SHARED = range(8)
@@ -27,7 +36,11 @@ _FORMULAS = {8: _STRING, 9: _REAL, 10: _BOOLEAN, 11: _ERROR}
 _SHORT = range(12, 19)
 _SHARED_ITEM, _FORMAT, _STYLE, _RICH_STRING = 19, 44, 47, 62
 _END_OF_CELLS, _PROPERTIES, _SHEET, _CELL_STYLES = 146, 153, 156, 617
-_LONGEST_HEADER = 6
+_PLAIN_KINDS = np.arange(_RICH_STRING + 1)
+_PLAIN_KINDS[[*_FORMULAS, *_SHORT]] = [*_FORMULAS.values(), *range(_BLANK, _SHARED + 1)]
+_VALUE_BYTES = np.ones(_RICH_STRING + 1, np.int64)
+_VALUE_BYTES[[_PACKED, _REAL, _SHARED]] = 4, 8, 4
+_READS_PER_CHUNK = 2  # a cell takes far less room here than in text
 
 
 class Xlsb:
@@ -43,47 +56,34 @@ class Xlsb:
         self.sheet_names = list(self._sheets)
 
     def pieces(self, sheet: str) -> Iterator[Piece]:
-        return in_pieces(self._cells(self._sheets[sheet]))
+        """Only finding where the records start goes one by one."""
+        held, ended = b"", False
+        with damage_as_error(self._package.name):
+            stream, lookups = self._package.open(self._sheets[sheet]), (self._strings, self._styles)
+            while more := stream.read(max(streams.CHUNK_BYTES // _READS_PER_CHUNK, len(held))):
+                records = _Records.at_start_of(held + more)
+                ended |= bool((records.kinds == _END_OF_CELLS).any())
+                rows = np.flatnonzero(records.kinds == _ROW)
+                whole = len(records.kinds) if ended else int(rows[-1]) if len(rows) else 0
+                held = records.data[records.ends[whole - 1] if whole else 0 :]
+                if len(held) > limits.RECORD_BYTES:
+                    raise record_too_large(stream.name)
+                if whole:
+                    yield functools.partial(_cells, records.first(whole), *lookups, self._package.name)
+            if not ended or held:
+                raise ValueError("a sheet ends among its cells")
 
     def tables(self) -> dict[str, Area]:
         return {}
 
-    def _cells(self, part: str) -> Iterator[Cell]:
-        row, column, ended = 0, 0, False
-        with damage_as_error(self._package.name):
-            for kind, data in _records(self._package.open(part)):
-                ended |= kind == _END_OF_CELLS
-                if kind == _ROW:
-                    row, column = int.from_bytes(data[:4], "little") + 1, 0
-                elif kind in _SHORT:
-                    column += 1
-                    yield row, column, *self._value(kind - _SHORT.start + _BLANK, data)
-                elif kind < _SHORT.start or kind == _RICH_STRING:
-                    column = int.from_bytes(data[:4], "little") + 1
-                    yield row, column, *self._value(_FORMULAS.get(kind, kind), data[4:])
-            if not ended:
-                raise ValueError("a sheet ends among its cells")
-
-    def _value(self, kind: int, data: bytes) -> tuple[int, str]:
-        if kind in (_PACKED, _REAL):
-            style = int.from_bytes(data[:3], "little")
-            number = _unpacked(data[4:8]) if kind == _PACKED else struct.unpack_from("<d", data, 4)[0]
-            return self._styles[style] if style < len(self._styles) else NUMBER, repr(number)
-        if kind == _SHARED:
-            return TEXT, self._strings[struct.unpack_from("<I", data, 4)[0]]
-        if kind == _BOOLEAN:
-            return BOOLEAN, str(data[4])
-        if kind == _ERROR:
-            return ERROR, ERROR_CODES.get(data[4], "#ERROR!")
-        return TEXT, "" if kind == _BLANK else _string(data, 5 if kind == _RICH_STRING else 4)
-
     @functools.cached_property
-    def _strings(self) -> list[str]:
+    def _strings(self) -> pa.Array:
         records = self._linked("sharedStrings", limits.WORKBOOK_HELD_BYTES)
-        return [_string(data, 1) for kind, data in records if kind == _SHARED_ITEM]
+        texts = (_string(data, 1) for kind, data in records if kind == _SHARED_ITEM)
+        return arrays.strings([text if text.strip() else "" for text in texts])
 
     @functools.cached_property
-    def _styles(self) -> list[int]:
+    def _styles(self) -> Bytes:
         codes, numbers = {}, []
         for kind, data in self._linked("styles", limits.WORKBOOK_INDEX_BYTES):
             if kind == _FORMAT:
@@ -92,30 +92,97 @@ class Xlsb:
                 numbers.append(int.from_bytes(data[2:4], "little"))
             elif kind == _CELL_STYLES:  # those before are named styles, which cells do not refer to
                 numbers.clear()
-        return [format_kind(number, codes.get(number)) for number in numbers]
+        return np.array([*(format_kind(number, codes.get(number)) for number in numbers), NUMBER], np.uint8)
 
     def _linked(self, kind: str, most_bytes: int) -> Iterator[tuple[int, bytes]]:
         part = self._package.link(self._part, kind)
         return _records(self._package.open(part, most_bytes)) if part else iter(())
 
 
+class _Records(NamedTuple):
+    data: bytes
+    kinds: Ints
+    starts: Ints
+    ends: Ints
+    """Of what follows each one's kind and size."""
+
+    @classmethod
+    def at_start_of(cls, data: bytes) -> "_Records":
+        """Those that are whole."""
+        heads, at, long_heads = list[int](), 0, {}
+        with suppress(IndexError):
+            while True:
+                if (size := data[at + 1]) > 127 or data[at] > 127:
+                    kind, start = _seven_bit_number(data, at)
+                    size, start = _seven_bit_number(data, start)
+                    long_heads[len(heads)], size = (kind, start), start + size - at - 2
+                heads.append(at)
+                at += size + 2
+        edges = np.array([*heads, at], np.int64)
+        kinds, starts = np.frombuffer(data, np.uint8)[edges[:-1]].astype(np.int64), edges[:-1] + 2
+        for index, (kind, start) in long_heads.items():
+            kinds[index], starts[index] = kind, start
+        return cls(data, kinds, starts, edges[1:]).first(len(heads) - (at > len(data)))
+
+    def first(self, count: int) -> "_Records":
+        return _Records(self.data, self.kinds[:count], self.starts[:count], self.ends[:count])
+
+
 def _records(stream: Stream) -> Iterator[tuple[int, bytes]]:
-    data, at = b"", 0
-    while True:
-        if len(data) - at < _LONGEST_HEADER:
-            data, at = data[at:] + stream.read(limits.MIB), 0
-            if not data:
-                return
-        kind, at = _seven_bit_number(data, at)
-        size, at = _seven_bit_number(data, at)
-        if at + size > len(data):
-            if size > limits.RECORD_BYTES:
-                raise record_too_large(stream.name)
-            data, at = data[at:] + stream.read(size + limits.MIB), 0
-            if size > len(data):
-                raise ValueError("a record is cut short")
-        yield kind, data[at : at + size]
-        at += size
+    held = b""
+    while more := stream.read(max(limits.MIB, len(held))):
+        data, kinds, starts, ends = _Records.at_start_of(held + more)
+        yield from zip(kinds.tolist(), map(data.__getitem__, map(slice, starts.tolist(), ends.tolist())), strict=True)
+        if len(held := data[ends[-1] if len(ends) else 0 :]) > limits.RECORD_BYTES:
+            raise record_too_large(stream.name)
+    if held:
+        raise ValueError("a record is cut short")
+
+
+def _cells(records: _Records, strings: pa.Array, styles: Bytes, name: str) -> Cells:
+    with damage_as_error(name):
+        wanted = (records.kinds < _SHORT.stop) | (records.kinds == _RICH_STRING)
+        kinds, starts, ends = (values[wanted] for values in records[1:])
+        data = records.data + bytes(16)
+        words, reals = (np.ndarray((len(data) - 7,), dtype, data, strides=(1,)) for dtype in ("<u4", "<f8"))
+        is_row, is_short, numbers = (
+            kinds == _ROW,
+            (kinds >= _SHORT.start) & (kinds < _SHORT.stop),
+            np.arange(len(kinds)),
+        )
+        leading = words[starts].astype(np.int64) + 1
+        rows = np.append(0, leading[is_row])[np.cumsum(is_row)]
+        placed = np.maximum.accumulate(np.where(is_short, 0, numbers))
+        columns = np.where(is_row, 0, leading)[placed] + numbers - placed
+        kinds, at = _PLAIN_KINDS[kinds], starts + np.where(is_short, 4, 8)
+        if (at + _VALUE_BYTES[kinds] > ends)[kinds > _BLANK].any():
+            raise ValueError("a cell is cut short")
+        is_number, is_shared = (kinds == _PACKED) | (kinds == _REAL), kinds == _SHARED
+        is_other = (kinds > _BLANK) & ~is_number & ~is_shared
+        others = [
+            _value(kind, data[start:end])
+            for kind, start, end in zip(*(values[is_other].tolist() for values in (kinds, at, ends)), strict=True)
+        ]
+        shown = np.where(is_number, styles.take(words[at - 4] & 0xFFFFFF, mode="clip"), np.uint8(TEXT))
+        shown[is_other] = [kind for kind, _ in others]
+        amounts = np.where(kinds == _REAL, reals[at], _unpacked(words[at]))[is_number]
+        texts = [
+            arrays.from_numpy(amounts).cast(pa.string()),
+            shared_strings(strings, arrays.from_numpy(words[at[is_shared]].astype(np.int32))),
+            arrays.strings([text if text.strip() else "" for _, text in others]),
+        ]
+        order = np.concatenate([numbers[is_number], numbers[is_shared], numbers[is_other]])
+        places = np.argsort(order, kind="stable")
+        text, own = arrays.take(pa.concat_arrays(texts), places), order[places]
+        return Cells(rows[own], columns[own], shown[own], text).filter(np.diff(arrays.text_bytes(text)[0]) > 0)
+
+
+def _value(kind: int, data: bytes) -> tuple[int, str]:
+    if kind == _BOOLEAN:
+        return BOOLEAN, str(data[0])
+    if kind == _ERROR:
+        return ERROR, ERROR_CODES.get(data[0], "#ERROR!")
+    return TEXT, _string(data, int(kind == _RICH_STRING))
 
 
 def _seven_bit_number(data: bytes, at: int) -> tuple[int, int]:
@@ -133,8 +200,8 @@ def _string(data: bytes, at: int) -> str:
     return data[at + 4 : at + 4 + 2 * length].decode("utf-16-le")
 
 
-def _unpacked(data: bytes) -> float:
+def _unpacked(words: NDArray[np.uint32]) -> NDArray[np.float64]:
     """Thirty bits of an integer or of a float's upper end, a bit for which, and a bit for hundredths."""
-    [bits] = struct.unpack("<i", data)
-    number: float = bits >> 2 if bits & 2 else struct.unpack("<d", struct.pack("<ii", 0, bits & ~3))[0]
-    return number / 100 if bits & 1 else number
+    upper_ends = ((words >> 2).astype(np.uint64) << 34).view(np.float64)
+    with np.errstate(all="ignore"):  # the words of other cells pass through here too
+        return np.where(words & 2, words.view(np.int32) >> 2, upper_ends) / np.where(words & 1, 100, 1)

@@ -106,7 +106,7 @@ def _share_a_time(paths: list[Path], kinds: dict[Path, _Kind]) -> bool:
 
 def _has_other_tags(sample: bytes, kinds: dict[Path, _Kind]) -> bool:
     known = b"|".join(re.escape(tag.encode()) for tag in {path[-1] for path in kinds})
-    return re.search(rb"<(?![/!?]|(?:[\w.-]+:)?(?:%b)[\s/>])" % known, sample[: sample.rfind(b">")]) is not None
+    return re.search(rb"<(?![/!?]|(?:[\w.-]+:)?(?:%b)[\s/>])" % known, sample[: sample.rfind(b"<")]) is not None
 
 
 def local_name(name: str) -> str:

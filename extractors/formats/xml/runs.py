@@ -31,7 +31,9 @@ class Uniform:
         literals = shape.literals
         joint = data.rfind(literals[-1] + shape.separator + literals[0])
         size = joint + len(literals[-1])
-        spans = find_values(data[:size], literals, shape.separator, any_of(b"<" + shape.quotes)) if joint > 0 else None
+        if joint <= 0 or 2 * size < len(data):
+            return None
+        spans = find_values(data[:size], literals, shape.separator, any_of(b"<" + shape.quotes))
         return None if spans is None else cls(data, shape, spans, size)
 
     def record_spans(self) -> tuple[Ints, Ints]:

@@ -69,7 +69,7 @@ class Tags:
 
     def is_empty(self, tags: Ints) -> Mask:
         """Whether each is an element of one tag."""
-        return self._steps[tags] == 0
+        return np.logical_not(self._steps[tags])
 
     def stop_before(self, tag: int) -> None:
         """Keeps the outermost elements that have ended by then."""
@@ -88,7 +88,7 @@ class Tags:
 
     def element_ends(self, depth: int) -> Ints:
         """The offset after each element of a level."""
-        return self.ends[: self.count][(self._depths[: self.count] == depth) & (self._steps[: self.count] <= 0)]
+        return self.ends.take(np.flatnonzero((self._depths[: self.count] == depth) & (self._steps[: self.count] <= 0)))
 
     def _spellings(self, values: Bytes, quote: int) -> pa.Array:
         """Also notes the attributes' values. A quote that is misjudged here spoils its tag's spelling."""

@@ -19,7 +19,7 @@ def xlsx(folder, scale):
         "file",
         {"source": path},
         {
-            "Polars": scripts.polars(f"pl.read_excel({str(path)!r}, infer_schema_length=None).lazy()"),
+            "Polars": _polars(path),
             "pandas": scripts.pandas(f"pd.read_excel({str(path)!r})"),
             "PyCharter": _pycharter(path, "excel"),
         },
@@ -83,11 +83,11 @@ def ods(folder, scale):
 def _workbook_case(path, spell, count):
     rows = telemetry(count)
     made(path, lambda path: path.write_bytes(spell({"rows": [rows.columns, *rows.rows()]})))
-    peers = {
-        "Polars": scripts.polars(f"pl.read_excel({str(path)!r}, infer_schema_length=None).lazy()"),
-        "pandas": scripts.pandas(f"pd.read_excel({str(path)!r}, engine='calamine')"),
-    }
-    return Case("file", {"source": path}, peers)
+    return Case("file", {"source": path}, {"Polars": _polars(path)})
+
+
+def _polars(path):
+    return scripts.polars(f"pl.read_excel({str(path)!r}, infer_schema_length=None).lazy()")
 
 
 def _ods(sheets):
