@@ -14,13 +14,14 @@ from extractors.errors import MalformedInput
 from extractors.formats import stream as streams
 from extractors.formats.options import FormatOptions
 from extractors.formats.stream import Stream
+from extractors.formats.workbook import ods as ods_reader
 from extractors.formats.workbook import reader as workbook
 from extractors.formats.workbook import scanning, sheet
 from extractors.formats.xml import reader as xml
 from extractors.table.flatten import to_batch
 from extractors.table.text import as_text
 from tests.support.files import T0, extract
-from tests.support.workbooks import SHEET, WRITERS, edited, xlsx
+from tests.support.workbooks import SHEET, WRITERS, edited, ods, xlsx
 
 CHUNK_SIZES = st.sampled_from([30, 200, 900, 1 << 20])
 KINDS = [
@@ -186,4 +187,49 @@ def test_the_fast_path_for_workbooks_agrees_with_the_exact_path(rows, chunk_byte
     with patch.object(streams, "CHUNK_BYTES", chunk_bytes):
         fast = read()
     with patch.object(scanning, "scan_rows", lambda *_: None), patch.object(scanning, "scan_strings", lambda _: None):
+        assert fast == read() != "refused"
+
+
+ODS_CELLS = [
+    "/>",
+    ' table:number-columns-repeated="3"/>',
+    ' office:value-type="float" office:value="1.5"><text:p>1,50</text:p>',
+    ' table:number-columns-repeated="2" office:value="7" office:value-type="currency"><text:p>7</text:p>',
+    ' office:value-type="date" office:date-value="2024-05-14"><text:p>x</text:p>',
+    ' office:value-type="boolean" office:boolean-value="true"/>',
+    ' office:value-type="string"><text:p> a &amp; &#233;</text:p>',
+    "><text:p> </text:p>",
+    "><text:p/>",
+] * 4 + [
+    ' office:value-type="time" office:time-value="PT08H00M00S"/>',
+    ' office:value-type="time" office:time-value="PT25H00M00S"/>',
+    ' office:value-type="float"><text:p>1</text:p>',
+    ' table:formula="of:=1"/>',
+    ' office:value-type="string" office:string-value="b"><text:p>c</text:p>',
+    "><text:p>a</text:p><text:p>b</text:p>",
+    '><text:p>a<text:s text:c="2"/>b</text:p>',
+    "><!-- </table:table-row> -->",
+]
+ODS_ROWS = st.tuples(
+    st.sampled_from([""] * 6 + [' table:number-rows-repeated="2"']), st.lists(st.sampled_from(ODS_CELLS), max_size=4)
+)
+BLANK_ODS = ods({"S": [["a", "b"]], "T": [["c"], [1], [2]]})
+
+
+@settings(max_examples=100)
+@given(st.lists(ODS_ROWS, min_size=2, max_size=10), st.sampled_from([400, 900, 1 << 20]))
+def test_the_fast_path_for_ods_agrees_with_the_exact_path(rows, chunk_bytes):
+    def spelled(cell):
+        return f"<table:table-cell{cell}" + ("" if cell.endswith("/>") and "<" not in cell else "</table:table-cell>")
+
+    body = "".join(f"<table:table-row{more}>{''.join(map(spelled, cells))}</table:table-row>" for more, cells in rows)
+    end = b"</table:table>"
+    book = edited(BLANK_ODS, "content.xml", lambda text: text.replace(end, body.encode() + end, 1))
+
+    def read():
+        return outcome(workbook.read(Stream.of_bytes("a.ods", book), FormatOptions(header_row=1, sheet="S")))
+
+    with patch.object(streams, "CHUNK_BYTES", chunk_bytes), patch.object(ods_reader, "_FEED_BYTES", 64):
+        fast = read()
+    with patch.object(ods_reader, "_plain_rows", lambda _: b""):
         assert fast == read() != "refused"

@@ -94,13 +94,16 @@ def parsed(piece: Piece) -> Cells:
     return piece() if callable(piece) else piece
 
 
-def in_pieces(cells: Iterable[Cell]) -> Iterator[Cells]:
+def in_pieces(cells: Iterable[Cell | Cells]) -> Iterator[Cells]:
     gathered: list[Cell] = []
     size = 0
     for cell in cells:
-        if size >= streams.CHUNK_BYTES and cell[0] != gathered[-1][0]:
+        if gathered and (isinstance(cell, Cells) or (size >= streams.CHUNK_BYTES and cell[0] != gathered[-1][0])):
             yield Cells.of(gathered)
             gathered, size = [], 0
+        if isinstance(cell, Cells):
+            yield cell
+            continue
         gathered.append(cell)
         size += _BYTES_PER_CELL + len(cell[3])
     yield Cells.of(gathered)

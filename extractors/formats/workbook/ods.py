@@ -1,13 +1,18 @@
 """OpenDocument spreadsheets, read as a stream of rows."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from lxml import etree
 
 from extractors import limits
 from extractors.errors import LimitExceeded
+from extractors.formats import stream as streams
 from extractors.formats.blocks import record_too_large
 from extractors.formats.workbook.cells import (
     BOOLEAN,
@@ -19,10 +24,13 @@ from extractors.formats.workbook.cells import (
     UNSAVED,
     Area,
     Cell,
+    Cells,
     Piece,
     in_pieces,
 )
+from extractors.formats.workbook.ods_scanning import Scanned, scan_rows
 from extractors.formats.workbook.package import SAFE_XML, Package, damage_as_error, encrypted, refuse_doctype
+from extractors.table import arrays
 
 _TABLE, _OFFICE, _TEXT = (
     f"{{urn:oasis:names:tc:opendocument:xmlns:{name}:1.0}}" for name in ("table", "office", "text")
@@ -32,6 +40,14 @@ _SPAN = re.compile(r"(-?)P(?:(\d+)D)?T?(?:(\d+)H)?(?:(\d+)M)?(?:([\d.]+)S)?")
 _WITHIN_A_DAY = re.compile(r"PT(?:[01]?\d|2[0-3])H")
 _TIME_VALUES = etree.ETXPath(f"*/@{_OFFICE}time-value", smart_strings=False)
 _SPACES = {f"{_TEXT}s": " ", f"{_TEXT}tab": "\t", f"{_TEXT}line-break": "\n"}
+_PREFIXES = {
+    "table": _TABLE[1:-1],
+    "office": _OFFICE[1:-1],
+    "text": _TEXT[1:-1],
+    "calcext": _CALC_TYPE[1:].partition("}")[0],
+}
+_ROW_END = b"</table:table-row>"
+_UNUSUAL = r"<[!?]|</?table:(?:table[\s>]|table-row-group|table-(?:header-)?rows)|number-rows-repeated|xmlns"
 _FEED_BYTES = 1 << 16
 _MOST_SPACES = 32_767
 
@@ -46,9 +62,9 @@ class Ods:
             raise encrypted(package.name)
         self._elapsed: dict[str, set[int]] = {}
         """Each sheet's columns in which a time passes 24 hours, so that none of theirs is a time of day."""
-        for sheet, row in self._rows():
+        for sheet, row in self._rows(lambda _, block: all(map(_WITHIN_A_DAY.match, _time_values(block)))):
             columns = self._elapsed.setdefault(sheet, set())
-            if not all(map(_WITHIN_A_DAY.match, _TIME_VALUES(row))):
+            if row is not True and not all(map(_WITHIN_A_DAY.match, _TIME_VALUES(row))):
                 columns.update(run.start for run, kind, _ in _runs(row, set()) if kind == DURATION)
         self.sheet_names = list(self._elapsed)
 
@@ -58,10 +74,15 @@ class Ods:
     def tables(self) -> dict[str, Area]:
         return {}
 
-    def _cells(self, wanted: str) -> Iterator[Cell]:
+    def _cells(self, wanted: str) -> Iterator[Cell | Cells]:
         row, repeated = 1, 0
         with damage_as_error(self._package.name):
-            for element in (element for sheet, element in self._rows() if sheet == wanted):
+            found = self._rows(lambda sheet, block: sheet != wanted or scan_rows(block))
+            for element in (element for sheet, element in found if sheet == wanted):
+                if isinstance(element, Scanned):
+                    yield replace(element.cells, rows=element.cells.rows + row)
+                    row += element.rows
+                    continue
                 times, runs = (
                     int(element.get(f"{_TABLE}number-rows-repeated", 1)),
                     list(_runs(element, self._elapsed[wanted])),
@@ -78,10 +99,13 @@ class Ods:
                 if (row := row + times) > limits.SHEET_CELLS:
                     raise LimitExceeded(f"{self._package.name} has more than {limits.SHEET_CELLS:,} rows.")
 
-    def _rows(self) -> Iterator[tuple[str, Any]]:
+    def _rows(self, take: Callable[[str, bytes], object]) -> Iterator[tuple[str, Any]]:
+        """`take` is offered a sheet's blocks of plain rows. What it returns, if true, stands for those rows."""
         stream, since_row = self._package.open("content.xml"), 0
         parser = etree.XMLPullParser(["end"], tag=f"{_TABLE}table-row", **SAFE_XML)
-        while data := stream.read(_FEED_BYTES):
+        least = 0
+        while data := stream.read(_to_row_end(stream.peek(least + _FEED_BYTES), least)):
+            sheet = None
             parser.feed(data)
             if (since_row := since_row + len(data)) > limits.WORKBOOK_INDEX_BYTES:
                 raise record_too_large(self._package.name)
@@ -90,11 +114,40 @@ class Ods:
                     refuse_doctype(row)
                 since_row, sheets = 0, list(row.iterancestors(f"{_TABLE}table"))
                 if len(sheets) == 1 and sheets[0].getparent().tag == f"{_OFFICE}spreadsheet":
-                    yield sheets[0].get(f"{_TABLE}name", ""), row
+                    yield (name := sheets[0].get(f"{_TABLE}name", "")), row
+                    is_last = row.getnext() is None
+                    sheet = name if is_last and _PREFIXES.items() <= (_PREFIXES | row.nsmap).items() else None
+                else:
+                    sheet = None
                 row.clear()
                 while row.getprevious() is not None:
                     del row.getparent()[0]
+            if sheet is None or not data.endswith(_ROW_END) or b"<!" in data or b"<?" in data:
+                continue
+            least = min(2 * least + _FEED_BYTES, streams.CHUNK_BYTES)  # so that little is tried in vain
+            while (block := _plain_rows(stream.peek(streams.CHUNK_BYTES))) and (taken := take(sheet, block)):
+                stream.read(len(block))
+                least = least if len(block) < _FEED_BYTES else 0
+                yield sheet, taken
         parser.close()
+
+
+def _to_row_end(window: bytes, least: int) -> int:
+    end = window.find(_ROW_END, least)
+    return end + len(_ROW_END) if end >= 0 else len(window)
+
+
+def _plain_rows(window: bytes) -> bytes:
+    """Those that `window` starts with, up to anything that changes how later rows are counted or nested."""
+    unusual = pc.find_substring_regex(
+        arrays.from_offsets(np.array([0, len(window)], np.int32), window).view(pa.binary()), _UNUSUAL
+    )
+    end = window.rfind(_ROW_END, 0, found if (found := unusual[0].as_py()) >= 0 else None)
+    return window[: end + len(_ROW_END)] if end >= 0 else b""
+
+
+def _time_values(block: bytes) -> list[str]:
+    return re.findall(r"""time-value\s*=\s*["']([^"']*)""", block.decode()) if b"time-value" in block else []
 
 
 def _runs(row: Any, elapsed: set[int]) -> Iterator[tuple[range, int, str]]:

@@ -47,9 +47,10 @@ class Tags:
     def __init__(self, data: bytes) -> None:
         values = np.frombuffer(data, np.uint8)
         self.starts, self.ends = _tag_spans(values)
-        quote = _FIRST_QUOTE.search(data, 0, 1 << 16) if b"=" in data else None
-        distinct = pc.dictionary_encode(self._spellings(values, quote[1][0] if quote else ord('"')).view(pa.binary()))
-        parsed = [_parsed(spelling) for spelling in distinct.dictionary[:_MOST_SPELLINGS].to_pylist()]
+        first_quote = _FIRST_QUOTE.search(data, 0, 1 << 16) if b"=" in data else None
+        quote = first_quote[1][0] if first_quote else ord('"')
+        distinct = pc.dictionary_encode(self._spellings(values, quote).view(pa.binary()))
+        parsed = [_parsed(spelling, quote) for spelling in distinct.dictionary[:_MOST_SPELLINGS].to_pylist()]
         self.spellings = [tag for tag in takewhile(bool, parsed) if tag]
         self.kinds: Ints = arrays.to_numpy(distinct.indices, np.int32)
         self.count = _first(self.kinds >= len(self.spellings))  # they are numbered as they first appear
@@ -144,9 +145,9 @@ def _first(mask: Mask) -> int:
 
 
 @functools.lru_cache(maxsize=_MOST_SPELLINGS)
-def _parsed(spelling: bytes) -> Tag | None:
+def _parsed(spelling: bytes, quote: int) -> Tag | None:
     found = _TAG.fullmatch(spelling) if len(spelling) < _MOST_SPELLINGS else None
-    if not found or (found[1] and (found[3] or found[4])) or (b'"' in spelling and b"'" in spelling):
+    if not found or (found[1] and (found[3] or found[4])) or set(spelling) & set(b"\"'") - {quote}:
         return None
     try:
         whole = b"<%b/>" % found[2] if found[1] else spelling if found[4] else b"%b</%b>" % (spelling, found[2])

@@ -157,8 +157,6 @@ class _Naming:
         numbers: dict[str, int] = {}
         listed = [numbers.setdefault(name, len(numbers)) for tag in tags.spellings for name in tag.attributes]
         counts = [len(tag.attributes) for tag in tags.spellings]
-        if len(owners) != tags.of_each(counts)[: tags.count].sum():
-            raise _NeedsParser  # some are empty, and in the other kind of quotes
         places = (np.cumsum(counts) - counts)[tags.kinds[owners]] + _places_in_runs(np.diff(owners, prepend=-1) != 0)
         names = list(numbers)
         for key, members in _grouped(self._place_of[owners] * len(names) + np.array(listed, np.int64)[places]):
