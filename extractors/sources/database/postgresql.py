@@ -39,6 +39,7 @@ _KINDS = {
 }
 # These may hold numbers that a list of floats would round, and so may any type that is not built in.
 _EXACT_LISTS = ("_numeric", "_json", "_jsonb", "_record", "")
+_SAME_ORDER_EACH_TIME = {"synchronize_seqscans": "off", "max_parallel_workers_per_gather": "0"}
 _UNMATCHED_EXPRESSION = ("42803", "42P10")  # in GROUP BY, or in the ORDER BY of a SELECT DISTINCT
 
 _BY_STATE: dict[str, type[ExtractionError]] = {
@@ -75,7 +76,6 @@ class PostgreSql(Engine):
             "IntervalStyle": "iso_8601",
             "extra_float_digits": "3",
             "standard_conforming_strings": "on",
-            "synchronize_seqscans": "off",  # or a scan may start wherever another has got to
         }
         self._set(session)
 
@@ -90,6 +90,8 @@ class PostgreSql(Engine):
         return [Field(c.name, _KINDS.get(types[c.type_code], Kind.OTHER), types[c.type_code]) for c in columns]
 
     def rows(self, statement: Statement, fields: Sequence[Field]) -> Iterator[Chunk]:
+        if (table := statement.scanned_table) and self.can_reread(table):
+            self._set(_SAME_ORDER_EACH_TIME)
         names = [f"c{index}" for index in range(len(fields))]
         columns = ", ".join(map(selected, names, fields))
         query = f"SELECT {columns} FROM ({self._with_values(statement)}) q({', '.join(names)})"

@@ -55,11 +55,14 @@ def _messages(libpq: PGconn, wait: Callable[[], object], block_bytes: int) -> It
 
 def _finish(libpq: PGconn, wait: Callable[[], object]) -> None:
     """The rows end in the same way whether or not the query has failed."""
+    failure = None
     while True:
         if libpq.is_busy():
             wait()
             libpq.consume_input()
         elif (result := libpq.get_result()) is None:
-            return
+            break
         elif result.status != ExecStatus.COMMAND_OK:
-            raise psycopg.errors.error_from_result(result)
+            failure = failure or psycopg.errors.error_from_result(result)
+    if failure:
+        raise failure

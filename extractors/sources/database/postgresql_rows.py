@@ -15,8 +15,9 @@ from extractors.table.text import as_text
 
 _TIMES = {"timestamp": ">i8", "timestamptz": ">i8", "date": ">i4"}
 _FIXED = {"int2": ">i2", "int4": ">i4", "int8": ">i8", "oid": ">u4", "float4": ">f4", "float8": ">f8", "bool": "?"}
+_FIXED |= _TIMES
 _SELECTED_AS = {
-    **dict.fromkeys((*_FIXED, *_TIMES, "text", "varchar", "bpchar", "bytea", "uuid", "json"), "{0}"),
+    **dict.fromkeys((*_FIXED, "text", "varchar", "bpchar", "bytea", "uuid", "json"), "{0}"),
     **dict.fromkeys(("numeric", "jsonb", "interval"), "{0}::text"),
     **dict.fromkeys(("list", "exact list", "record"), "pg_catalog.to_json({0})"),
     "money": "{0}::numeric::text",
@@ -36,15 +37,17 @@ def decode(data: bytearray, starts: Ints, fields: Sequence[Field], keep_types: b
     wire, ends = Wire(data), starts + _COUNT_BYTES
     columns: dict[str, Column] = {}
     for name, field in zip(output_names(fields), fields, strict=True):
-        lengths = wire.read(ends, ">i4").astype(np.int64)
-        valid, starts = lengths >= 0, ends + _LENGTH_BYTES
-        ends = starts + np.maximum(lengths, 0)
+        starts = ends + _LENGTH_BYTES
         if dtype := _FIXED.get(field.type):
-            columns[name] = arrays.from_numpy(wire.read(starts, dtype), None if valid.all() else valid)
-        elif dtype := _TIMES.get(field.type):
-            columns[name] = _moments(wire.read(starts, dtype).astype(np.int64), valid, field.type)
+            valid, numbers = wire.bytes[ends] == 0, wire.read(starts, dtype)  # a null's length is -1
+            nulls = None if valid.all() else valid
+            ends = starts + (numbers.itemsize if nulls is None else valid * numbers.itemsize)
+            is_time = field.type in _TIMES
+            columns[name] = _moments(numbers, valid, field.type) if is_time else arrays.from_numpy(numbers, nulls)
         else:
-            columns[name] = _variable(arrays.nullify(wire.binary(starts, ends), ~valid), field, keep_types)
+            lengths = wire.read(ends, ">i4")
+            ends = starts + np.maximum(lengths, 0)
+            columns[name] = _variable(arrays.nullify(wire.binary(starts, ends), lengths < 0), field, keep_types)
     return Batch(columns, len(starts))
 
 
@@ -59,8 +62,8 @@ def _variable(raw: pa.Array, field: Field, keep_types: bool) -> Column:
     return Written(text, Syntax.JSON) if field.type == "list" else text
 
 
-def _moments(ticks: Ints, valid: Mask, kind: str) -> pa.Array:
-    ends = np.iinfo(np.dtype(_TIMES[kind]))
+def _moments(sent: Ints, valid: Mask, kind: str) -> pa.Array:
+    ticks, ends = sent.astype(np.int64), np.iinfo(sent.dtype)
     infinite = valid & ((ticks == ends.min) | (ticks == ends.max))
     days, clock = (ticks, None) if kind == "date" else np.divmod(ticks, values.DAY_MICROSECONDS)
     finite = values.moments(days + _DAYS_BEFORE_2000, clock, valid & ~infinite, zoned=kind == "timestamptz")

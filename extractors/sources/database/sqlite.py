@@ -68,6 +68,8 @@ class Sqlite(Engine):
         self._adbc = self._open(uri, cleanup)
         self._encoding: str = self._adbc.fetch("SELECT encoding FROM pragma_encoding")[0][0]
         self._adbc.fetch("SELECT count(*) FROM sqlite_schema")  # the snapshot starts with the first read
+        log = Path(f"{self._file.name}-wal")  # if it is empty now, the snapshot keeps all writes out of the file
+        self._pages_are_readable = self._encoding == "UTF-8" and not (log.exists() and log.stat().st_size)
 
     def default_table(self) -> str:
         found = self._adbc.fetch(
@@ -90,7 +92,7 @@ class Sqlite(Engine):
         return [Field(name, Kind.ANY, alias=alias) for name, alias in zip(names, aliases, strict=True)]
 
     def rows(self, statement: Statement, fields: Sequence[Field]) -> Iterator[Chunk]:
-        table = statement.scanned_table
+        table = statement.scanned_table if self._pages_are_readable else None
         if table and (root := self._root_page(table)) and (stored := self._stored(table, root, fields)):
             for ids, records in Pages(self._file).records(root):
                 yield partial(sqlite_records.decode, ids, records, stored)
@@ -154,9 +156,6 @@ class Sqlite(Engine):
 
     def _stored(self, table: str, root: int, fields: Sequence[Field]) -> dict[str, Stored] | None:
         """Where each field is in the table's records. None unless the file's pages alone hold its values."""
-        log = Path(f"{self._file.name}-wal")  # while it is empty, this snapshot keeps all writes out of the file
-        if self._encoding != "UTF-8" or (log.exists() and log.stat().st_size):
-            return None
         columns = self._adbc.fetch(
             "SELECT name, upper(type), pk, coalesce(dflt_value, 'NULL'), hidden FROM pragma_table_xinfo(?)",
             _named(table),

@@ -42,12 +42,13 @@ def test_a_backend_that_is_ended_in_mid_result_is_retryable(db):
 
 
 @servers
-def test_an_error_in_mid_result_is_the_servers_own(db):
+def test_an_error_in_mid_result_is_the_servers_own(db, caplog):
     query = many_rows(
         db, 2, "repeat('x', 900) as filler, exp(case when t0.n + t1.n = 198 then 9999 else 1 end + 0e0) e"
     )
     with pytest.raises(RequestRejected, match=r"overflow|out of range"):
         db.extract(query)
+    assert not [record for record in caplog.records if record.name.startswith("psycopg")]
 
 
 @servers
