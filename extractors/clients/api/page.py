@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from isal.isal_zlib import crc32
+
 from extractors.clients.api.document import Node, Steps
 from extractors.clients.api.endpoint import HEADER
 from extractors.clients.api.signs import Sign, find_signs
@@ -17,6 +19,8 @@ from extractors.errors import (
 )
 from extractors.table.batch import Batch, Chunk
 from extractors.table.text import as_text
+
+_HASHED_BYTES = 1 << 10
 
 
 @dataclass
@@ -37,9 +41,10 @@ class Page:
     def where(self) -> str:
         return shown_url(self.response.url)
 
-    @property
+    @functools.cached_property
     def fingerprint(self) -> int:
-        return hash(self.records or self.response.content)
+        content = self.records or self.response.content
+        return hash((crc32(content), content[:_HASHED_BYTES], content[-_HASHED_BYTES:]))  # far quicker than all of it
 
     @functools.cached_property
     def signs(self) -> dict[str, Sign]:

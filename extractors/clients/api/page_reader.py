@@ -55,6 +55,7 @@ class PageReader:
         self._path = None if options.records_path is None else steps_of(options.records_path)
         self._first_keys: set[str] | None = None
         self._first_remarks: set[str] = set()
+        self._first_type: str | None = None
         self._first_xml: tuple[Choice, str, Steps] | None = None
         """The records, the root's name, and the path between them."""
 
@@ -82,6 +83,7 @@ class PageReader:
         if document is None:
             if self._first_keys is not None and response.content.strip():
                 raise MalformedInput(f"A later page from {page.where} is not valid JSON. It is {answer(response)}.")
+            self._require_the_first_type(page)
             if _is_xml(response) and self._options.file_format in ("xml", None):
                 return self._read_xml(page)
             return self._parsed(page, self._options.records_path)
@@ -109,6 +111,15 @@ class PageReader:
         if page.count and self._first_keys is None:
             self._path, self._first_keys, self._first_remarks = path, set(document.members), remarks(document)
         return page
+
+    def _require_the_first_type(self, page: Page) -> None:
+        """A gateway's line of text would pass for the header of an empty last page."""
+        media_type = page.response.headers.get("content-type", "").partition(";")[0]
+        self._first_type = self._first_type or media_type
+        if media_type != self._first_type and page.response.content.strip():
+            raise MalformedInput(
+                f"A later page from {page.where} is not {shown(self._first_type)}. It is {answer(page.response)}."
+            )
 
     def _read_xml(self, page: Page) -> Page:
         """A later page may have too few records to show which elements they are, so the first page's choice holds."""

@@ -12,7 +12,6 @@ from pydantic import SecretStr
 
 from extractors.clients.http.settings import TransportSettings
 from extractors.errors import InvalidConfig
-from extractors.limits import MIB
 from extractors.runtime import network
 from extractors.runtime.run import Run
 from extractors.scratch import scratch_folder
@@ -76,22 +75,9 @@ class _Sockets(httpcore.SyncBackend):
     def __init__(self, hosted: bool) -> None:
         self._hosted = hosted
 
-    def connect_tcp(self, host: str, port: int, *arguments: Any, **options: Any) -> Any:
+    def connect_tcp(self, host: str, port: int, *arguments: Any, **options: Any) -> httpcore.NetworkStream:
         *others, last = network.allowed_addresses(host) if self._hosted else [host]
         for address in others:
             with suppress(httpcore.ConnectError, httpcore.ConnectTimeout):
-                return _LongReads(super().connect_tcp(address, port, *arguments, **options))
-        return _LongReads(super().connect_tcp(last, port, *arguments, **options))
-
-
-class _LongReads:
-    """httpcore reads 64 KiB at a time, and after each read has to win the interpreter's lock back from the parsers."""
-
-    def __init__(self, stream: httpcore.NetworkStream) -> None:
-        self._stream = stream
-
-    def read(self, max_bytes: int, timeout: float | None = None) -> bytes:
-        return self._stream.read(MIB, timeout)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._stream, name)
+                return super().connect_tcp(address, port, *arguments, **options)
+        return super().connect_tcp(last, port, *arguments, **options)

@@ -127,7 +127,7 @@ def _(folder, scale):
 
 @workload("http-cursor-pages")
 def _(folder, scale):
-    with cursor_api(400 * scale, 5000, 0.005) as url:
+    with cursor_api(600 * scale, 5000, 0.005) as url:
         peers = scripted(url, BY_CURSOR) | pycharter_pages(url, strategy="cursor")
         yield Case("http", {"url": url, "pagination": "cursor"}, peers)
 

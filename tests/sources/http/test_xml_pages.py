@@ -3,11 +3,13 @@ import pytest
 from extractors.errors import InvalidConfig, MalformedInput, RequestRejected
 from tests.support.http import Reply
 
+XML = {"Content-Type": "application/xml"}
+
 
 def page(ids, before="", after=""):
     items = "".join(f"<p:item><id>{n}</id><total>99</total></p:item>" for n in ids)
     body = f'<?xml version="1.0"?><list xmlns="urn:a" xmlns:p="urn:b">{before}<items>{items}</items>{after}</list>'
-    return Reply(body, headers={"Content-Type": "application/xml"})
+    return Reply(body, headers=XML)
 
 
 @pytest.mark.parametrize(
@@ -47,7 +49,8 @@ def test_a_cursor_or_link_in_the_body_is_followed(fetch, server, paging, pointer
 @pytest.mark.parametrize(
     ("later", "error"),
     [
-        (Reply("<failure><why>busy</why></failure>"), RequestRejected),
+        (Reply("<failure><why>busy</why></failure>", headers=XML), RequestRejected),
+        (Reply("upstream is restarting", headers={"Content-Type": "text/plain"}), MalformedInput),
         (page([], "<error>index offline</error>"), RequestRejected),
         (page([], "<total>5</total>"), MalformedInput),
     ],
