@@ -21,7 +21,7 @@ _PLAIN = re.compile(rf"(?i)\W*(?:{_TOTALS})\W*")
 # Python and Arrow both read this one.
 LABEL = rf"(?i:[^\w©]*(?:{_TOTALS}|{_STATISTICS}|{_SIGN_OFFS})(?:\W.*)?)|[-=_*+|: ]*[-=_*]{{3}}[-=_*+|: ]*"
 _LABEL = re.compile(LABEL)
-_RULE = re.compile(r"[-=_+|: ]*[-=_]{3}[-=_+|: ]*")
+_RULE = re.compile(r"[-=_+|: ]*[-=_]{3}[-=_+|: ]*|```")
 
 
 def is_rule(line: str) -> bool:

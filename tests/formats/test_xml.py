@@ -125,6 +125,11 @@ def test_kinds_with_other_names_for_their_time_are_ambiguous(read):
         read(f'<l><s {A}/><s {B}/><e date="2024-05-14"/><e date="2024-05-15"/></l>')
 
 
+def test_a_value_after_a_damaged_record_still_holds(read):
+    xml = f"<l><g><mode>A</mode><s {A}/><s {A}><v>&</v></s><mode>B</mode><s {B}/></g></l>"
+    assert read(xml, on_bad_record="reject", records_path="s")["g.mode"] == ["A", "B"]
+
+
 def test_a_record_in_a_comment_is_not_read_after_damage(read):
     xml = f"<l>{''.join(records(3))}<s {A}><v>&</v></s><!-- <s {A}><v>9</v></s> --><s {B}><v>3</v></s></l>"
     assert read(xml, on_bad_record="reject")["v"] == [0, 1, 2, 3]

@@ -185,9 +185,11 @@ class _Document:
         return replace(reject, raw=reject.raw.rstrip()), False
 
     def _end_of_damage(self, start: int) -> int:
-        """The next record, or the end of their parent."""
+        """The record's end tag, the next record, or the end of their parent."""
         parent = re.escape(self.parser.enclosing[-1].tag.encode()) if self.parser.enclosing else b"<"
-        boundary = rb"%b|</%b\s*>" % (self._record_start.pattern, parent)
+        own = self._choice.paths and self._record_start.match(self._held.data, start)
+        own_end = rb"</%b\s*>" % re.escape(own[1]) if own else rb"(?!)"
+        boundary = rb"%b|</%b\s*>|(?P<end>%b)" % (self._record_start.pattern, parent, own_end)
         ended = False
         while True:
             # A record inside a comment is none. Until the file has ended, a section may yet be closed.
@@ -195,7 +197,7 @@ class _Document:
             sections = rb"(?s)(?P<section><!--.*?(?:-->|%b)|<!\[CDATA\[.*?(?:\]\]>|%b))|" % (cut, cut)
             marks = re.compile(sections + boundary).finditer(self._held.data, start + 1)
             if found := next((mark for mark in marks if not mark["section"]), None):
-                return found.start()
+                return found.end() if found["end"] else found.start()
             if ended:
                 return len(self._held.data)
             if len(self._held.data) - start > limits.RECORD_BYTES:
