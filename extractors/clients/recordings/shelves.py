@@ -12,7 +12,7 @@ from extractors.table.arrays import Ints
 
 K = TypeVar("K", bound=Hashable)
 
-HELD_BYTES = 32 * MIB
+HELD_BYTES = 16 * MIB
 _ARRAY_OVERHEAD = 256
 
 
@@ -37,11 +37,18 @@ class Shelves(Generic[K]):
             self._store()
 
     def read(self, key: K, rows: int) -> Iterator[Values]:
-        """A key's records in the order of their arrival, at most `rows` at a time."""
+        """A key's records in the order of their arrival, `rows` at a time."""
+        if self._file:  # memory is better spent on the tables now
+            self._store()
+        dtype, parts, size = self._dtypes[key], [], 0
         for data in self._pieces(key):
-            records = data.view(self._dtypes[key])
-            for start in range(0, len(records), rows):
-                yield records[start : start + rows]
+            parts.append(data)
+            if (size := size + len(data)) >= (step := rows * dtype.itemsize):
+                joined, whole = np.concatenate(parts), size - size % step
+                yield from joined[:whole].view(dtype).reshape(-1, rows)
+                parts, size = [joined[whole:]], size - whole
+        if size:
+            yield np.concatenate(parts).view(dtype)
 
     def close(self) -> None:
         if self._file:
@@ -52,8 +59,7 @@ class Shelves(Generic[K]):
             assert self._file
             self._file.seek(offset)
             yield np.frombuffer(self._file.read(size), np.uint8)
-        if key in self._held:
-            yield np.concatenate(self._held[key])
+        yield from self._held.get(key, ())
 
     def _store(self) -> None:
         file = self._file = self._file or scratch_file()

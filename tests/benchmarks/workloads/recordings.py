@@ -222,22 +222,22 @@ def ulog(folder, scale):
     yield Case("ulog", {"source": path, "time_origin": write.ORIGIN}, {"pyulog": script})
 
 
-def _database():
+def _database(messages):
     layouts = ["0|16@1+ (0.125,0)", "16|8@1+ (1,-40)", "31|12@0- (0.1,0)", "32|4@1+ (1,0)", "40|10@1- (0.5,0)"]
     layouts += ["50|6@1+ (1,0)", "56|7@1+ (0.4,0)", "63|1@1+ (1,0)"]
     lines = []
-    for number in range(MESSAGES):
+    for number in range(messages):
         lines.append(f"BO_ {0x100 + number} Message{number}: 8 ECU")
         lines += [f' SG_ m{number}s{index} : {layout} [0|0] "" ECU' for index, layout in enumerate(layouts)]
     return write.dbc(*lines)
 
 
-def _frames(scale):
+def _frames(scale, messages=MESSAGES):
     """Microseconds, ids and payloads."""
     count, random = int(4_000_000 * scale), np.random.default_rng(1)
     return (
         np.arange(count) * 250,
-        0x100 + random.integers(0, MESSAGES, count),
+        0x100 + random.integers(0, messages, count),
         random.integers(0, 256, (count, 8), "u1"),
     )
 
@@ -249,8 +249,8 @@ def _write_text(path, scale, header, line):
         file.writelines(map(line, micros.tolist(), ids.tolist(), map(bytes, data)))
 
 
-def _write_blf(path, scale):
-    micros, ids, data = _frames(scale)
+def _write_blf(path, scale, messages=MESSAGES):
+    micros, ids, data = _frames(scale, messages)
     objects = np.zeros(len(ids), "S4,<u2,<u2,<u4,<u4,<u8,<u8,<u2,u1,u1,<u4,8u1")
     fields = (b"LOBJ", 32, 1, 48, 1, 2, micros * 1000, 1, 0, 8, ids, data)
     for name, values in zip(objects.dtype.names, fields, strict=True):
@@ -265,8 +265,8 @@ def _write_blf(path, scale):
     path.write_bytes(b"".join([header.ljust(144, b"\0"), *containers]))
 
 
-def _can_case(path):
-    database = write.written(path.with_name("vehicle.dbc"), _database())
+def _can_case(path, messages=MESSAGES):
+    database = write.written(path.with_name("vehicle.dbc"), _database(messages))
     script = f"""import can, cantools, collections, pandas as pd
 messages = {{message.frame_id: message for message in cantools.database.load_file({str(database)!r}).messages}}
 rows = collections.defaultdict(list)
@@ -282,6 +282,11 @@ for frame_id, found in rows.items():
 @workload("can-blf")
 def can_blf(folder, scale):
     yield _can_case(made(folder / "drive.blf", lambda path: _write_blf(path, scale)))
+
+
+@workload("can-many-messages")
+def can_many_messages(folder, scale):
+    yield _can_case(made(folder / "drive.blf", lambda path: _write_blf(path, scale, GROUPS)), GROUPS)
 
 
 @workload("can-asc")

@@ -1,5 +1,7 @@
 import re
 import struct
+import subprocess
+import sys
 from datetime import UTC, datetime, timedelta, timezone
 
 import numpy as np
@@ -427,3 +429,15 @@ def test_a_channel_outside_its_records_is_not_read_as_zeros(tmp_path, caplog):
         address = mdf.groups[0].channels[2].address
     assert extract("mdf", patched(path, address + 92, b"\xf0")).columns == {"timestamp": [T0], "x": [1.5]}
     assert "'y', because it lies outside" in caplog.text
+
+
+def test_reading_does_not_import_polars_and_leaves_asammdf_whole(tmp_path):
+    path = write_mdf(tmp_path / "a.mf4", {"rig": [signal("x", [1.5])]})
+    script = (
+        "import sys; from extractors.sources.mdf import convert\n"
+        f"convert.run(env={ {'SOURCE': str(path), 'OUTPUT_DIR': str(tmp_path)}!r}, exit=False)\n"
+        "print('polars' in sys.modules); import asammdf, canmatrix\n"
+        f"print(asammdf.MDF({str(path)!r}).to_dataframe(use_polars=True)['x'][0], canmatrix.formats.loads.__name__)"
+    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    assert done.stdout.split() == ["False", "1.5", "loads"]

@@ -1,15 +1,12 @@
 """DBC files, read with cantools, and which message each frame is."""
 
-import importlib
-import sys
 from collections.abc import Iterable
 from pathlib import Path
-from types import ModuleType
-from typing import Any
 
 from extractors import limits
 from extractors.clients.recordings.can import j1939
 from extractors.clients.recordings.can.signals import Decoder
+from extractors.clients.recordings.imports import import_deferring
 from extractors.clients.recordings.recording import Recording, RecordingOptions
 from extractors.errors import AmbiguousInput, LimitExceeded, MalformedInput, shown
 from extractors.formats.decoding import as_utf8
@@ -43,27 +40,8 @@ class Databases:
             return _load(stream)
 
 
-class _Tester(ModuleType):
-    """Stands in for `cantools.tester` until something uses it."""
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("__"):
-            raise AttributeError(name)
-        return getattr(importlib.import_module(self.__name__), name)
-
-
-def _import_cantools() -> None:
-    """Its bus tester would import python-can, asammdf and pandas, which takes longer than decoding most logs."""
-    if "cantools" not in sys.modules:
-        sys.modules["cantools.tester"] = _Tester("cantools.tester")
-        try:
-            importlib.import_module("cantools")
-        finally:
-            del sys.modules["cantools.tester"]
-
-
 def _load(stream: Stream) -> _Messages:
-    _import_cantools()
+    import_deferring("cantools", "cantools.tester")  # which would import python-can, asammdf and pandas
     from cantools import Error
     from cantools.database import Database, load_string
 

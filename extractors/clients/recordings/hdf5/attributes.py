@@ -48,6 +48,8 @@ def units_of(item: h5py.Dataset) -> dict[str, str]:
 
 def decoder(item: h5py.Dataset) -> Callable[[Values], pa.Array]:
     """Applies the attributes with which netCDF-4 and its followers pack numbers and mark gaps."""
+    if not h5py.h5a.get_num_attrs(item.id):
+        return to_arrow
     fill, missing, scale, offset = (_numbers(item, name) for name in _PACKING_ATTRIBUTES)
     gaps = [*fill, *missing]
     if item.dtype.kind not in "iuf" or not (gaps or scale or offset):

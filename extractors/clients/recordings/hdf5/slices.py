@@ -5,6 +5,7 @@ import itertools
 import math
 from collections.abc import Iterator
 from contextlib import nullcontext
+from functools import cache, partial
 from typing import Any
 
 import h5py
@@ -18,6 +19,30 @@ _DEFLATED = ([h5py.h5z.FILTER_DEFLATE], [h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTE
 _SMALLEST_DIRECT_CHUNK = 16 * 1024
 
 
+class Storage:
+    """A dataset's values. It is open only while it is read, because HDF5 takes kilobytes for each one that is."""
+
+    def __init__(self, guard: Guarded, root: h5py.File, dataset: h5py.Dataset) -> None:
+        self._guard, self._open = guard, partial(root.__getitem__, dataset.ref)
+        self.dtype: np.dtype[Any] = dataset.dtype.base
+        # An array type gives further axes.
+        self.shape: tuple[int, ...] = (0,) if dataset.shape is None else dataset.shape + dataset.dtype.shape
+        self._offset: int | None = dataset.id.get_offset() if _is_as_in_numpy(dataset) else None
+        self._slices: dict[int, Slices] = {}
+
+    def read(self, axis: int, start: int, stop: int) -> Values:
+        if start == stop:
+            return np.empty((*self.shape[:axis], 0, *self.shape[axis + 1 :]), self.dtype)
+        if self._offset is not None and math.prod(self.shape[:axis]) == 1:  # the rows lie one after another
+            row_bytes = math.prod(self.shape[axis + 1 :]) * self.dtype.itemsize
+            data = self._guard.read_at(self._offset + start * row_bytes, (stop - start) * row_bytes)
+            return np.frombuffer(data, self.dtype).reshape(*self.shape[:axis], stop - start, *self.shape[axis + 1 :])
+        slices = self._slices.pop(axis, None) or Slices(self._guard, self._open(), axis)
+        if stop < self.shape[axis]:
+            self._slices[axis] = slices
+        return slices(start, stop)
+
+
 class Slices:
     """Reads on to the end of a chunk and keeps the rest, where HDF5's own cache would cost megabytes per dataset."""
 
@@ -28,11 +53,8 @@ class Slices:
         self._filters = filters_of(layout)
         self._chunks: tuple[int, ...] = layout.get_chunk() if self._filters else ()
         self._grain = self._chunks[axis] if axis < len(self._chunks) else 1
-        is_plain = self._dtype.kind in "iuf" and dataset.id.get_type() == h5py.h5t.py_create(self._dtype)
-        self._offset: int | None = dataset.id.get_offset() if is_plain and not axis else None
-        """Where the rows lie one after another, just as NumPy holds them."""
         self._inflates = (
-            is_plain
+            _is_as_in_numpy(dataset)
             and [code for code, *_ in self._filters] in _DEFLATED
             and math.prod(self._chunks) * self._dtype.itemsize >= _SMALLEST_DIRECT_CHUNK
         )
@@ -40,12 +62,6 @@ class Slices:
         self._kept_start = 0
 
     def __call__(self, start: int, stop: int) -> Values:
-        if start == stop:
-            return self._empty(0)
-        if self._offset is not None:
-            row_bytes = math.prod(self._shape[1:]) * self._dtype.itemsize
-            data = self._guard.read_at(self._offset + start * row_bytes, (stop - start) * row_bytes)
-            return np.frombuffer(data, self._dtype).reshape(stop - start, *self._shape[1:])
         end = self._kept_start + self._kept.shape[self._axis]
         if not self._kept_start <= start < end:
             self._kept_start = start - start % self._grain
@@ -54,7 +70,7 @@ class Slices:
             rest = self._kept[self._along(start - self._kept_start, None)]
             self._kept, self._kept_start = np.concatenate([rest, self._read(end, stop)], self._axis), start
         values = self._kept[self._along(start - self._kept_start, stop - self._kept_start)]
-        if stop == self._shape[self._axis] or self._grain == 1:
+        if self._grain == 1:
             self._kept = self._empty(0)
         return values
 
@@ -119,6 +135,15 @@ class Slices:
 def filters_of(layout: Any) -> list[tuple[Any, ...]]:
     """Each one's code, flags, parameters and name."""
     return [layout.get_filter(index) for index in range(layout.get_nfilters())]
+
+
+def _is_as_in_numpy(dataset: h5py.Dataset) -> bool:
+    return dataset.dtype.kind in "iuf" and bool(dataset.id.get_type() == _standard_type(dataset.dtype.str))
+
+
+@cache
+def _standard_type(dtype: str) -> Any:
+    return h5py.h5t.py_create(np.dtype(dtype))
 
 
 def _stored_size(dtype: np.dtype[Any]) -> int:

@@ -14,7 +14,7 @@ from extractors.clients.recordings.channels import Scope
 from extractors.clients.recordings.datasets import Dataset
 from extractors.clients.recordings.hdf5.attributes import plain_text
 from extractors.clients.recordings.hdf5.guard import Guarded
-from extractors.clients.recordings.hdf5.slices import Slices, filters_of
+from extractors.clients.recordings.hdf5.slices import Storage, filters_of
 from extractors.clients.recordings.recording import Recording
 from extractors.errors import LimitExceeded
 
@@ -52,18 +52,19 @@ class Tree:
             for name in group:
                 child = (*path, plain_text(name))
                 with self._unless_lost(child):
-                    link = group.get(name, getlink=True)
-                    if isinstance(link, h5py.ExternalLink):
+                    stored_name = name.encode(errors="surrogateescape") if isinstance(name, str) else name
+                    link = group.id.links.get_info(stored_name).type
+                    if link == h5py.h5l.TYPE_EXTERNAL:
                         self.leave_out(child, "it links to another file")
-                    elif isinstance(link, h5py.SoftLink) or (item := group[name]).id in self._visited:
+                    elif link != h5py.h5l.TYPE_HARD or self._is_visited(item := _member(group, stored_name)):
                         self.leave_out(child, "it is a link, and what it points to is read under its own name")
-                    elif not isinstance(item, h5py.Datatype):
+                    elif item is not None:
                         yield from describe(child, item)
 
     def dataset(self, path: Scope, item: h5py.Dataset) -> Dataset:
-        shape = (0,) if item.shape is None else item.shape + item.dtype.shape  # an array type gives further axes
+        storage = Storage(self._guard, self.root, item)
         whole = partial(self._whole, item) if self._is_cut else None
-        return Dataset(path, shape, item.dtype.base, partial(Slices, self._guard, item), whole=whole)
+        return Dataset(path, storage.shape, storage.dtype, lambda axis: partial(storage.read, axis), whole=whole)
 
     def problem(self, item: h5py.Dataset) -> str | None:
         """Why a dataset cannot be read."""
@@ -85,6 +86,9 @@ class Tree:
 
     def is_whole(self, item: h5py.Dataset) -> bool:
         return not self._is_cut or not item.shape or self._whole(item, 0) == item.shape[0]
+
+    def _is_visited(self, item: Any) -> bool:
+        return isinstance(item, h5py.Group) and item.id in self._visited
 
     @contextmanager
     def _unless_lost(self, path: Scope) -> Iterator[None]:
@@ -117,3 +121,11 @@ class Tree:
         counts = [-(-size // chunk) for size, chunk in zip(item.shape, item.chunks, strict=True)]
         across = math.prod(counts) // counts[axis]
         return next((start for start in range(0, length, item.chunks[axis]) if found[start] < across), length)
+
+
+def _member(group: h5py.Group, name: bytes) -> Any:
+    """None for a named type. h5py's own subscript takes several times as long, to ask whether the file is writable."""
+    found = h5py.h5o.open(group.id, name)
+    if isinstance(found, h5py.h5d.DatasetID):
+        return h5py.Dataset(found, readonly=True)
+    return h5py.Group(found) if isinstance(found, h5py.h5g.GroupID) else None

@@ -7,8 +7,8 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from asammdf.blocks.utils import DECOMPRESS_FUNC_MAP
-from asammdf.blocks.v4_constants import LOCATION_TEMPORARY_FILE
+
+from extractors.clients.recordings.mdf.library import DECOMPRESS_FUNC_MAP, LOCATION_TEMPORARY_FILE
 
 
 class Blocks:

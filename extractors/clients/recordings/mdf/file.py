@@ -7,11 +7,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, redirect_stdout, suppress
 from typing import IO, Any
 
-from asammdf.blocks.mdf_v2 import MDF2
-from asammdf.blocks.mdf_v3 import MDF3
-from asammdf.blocks.mdf_v4 import MDF4
-
 from extractors.clients.recordings.mdf import finalizing
+from extractors.clients.recordings.mdf.library import MDF2, MDF3, MDF4
 from extractors.clients.recordings.mdf.links import FIRST_BLOCK, check_version_3, repairs_of
 from extractors.clients.recordings.mdf.sorting import sort
 from extractors.clients.recordings.recording import Recording, wall_clock

@@ -8,12 +8,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from asammdf.blocks.utils import DataBlockInfo
-from asammdf.blocks.v4_constants import LOCATION_TEMPORARY_FILE
 from numpy.lib.stride_tricks import sliding_window_view
 
 from extractors import limits
 from extractors.clients.recordings.mdf.blocks import Blocks
+from extractors.clients.recordings.mdf.library import LOCATION_TEMPORARY_FILE, DataBlockInfo
 from extractors.clients.recordings.mdf.varying import LENGTH_BYTES
 from extractors.clients.recordings.recording import Recording
 from extractors.clients.recordings.shelves import rows_by_key

@@ -126,7 +126,8 @@ class _Log:
         """From the first GPS fix that has a date."""
         for topic in filter(None, map(self._topics.get, _GPS_TOPICS)):
             names = topic.dtype.names or ()
-            for records in self._shelves.read(topic, 4096) if "time_utc_usec" in names and topic.has_time else ():
+            is_usable = topic in self._shelves and topic.has_time and "time_utc_usec" in names
+            for records in self._shelves.read(topic, 4096) if is_usable else ():
                 fixed = records[records["fix_type"] >= 2] if "fix_type" in names else records
                 for record in fixed[fixed["time_utc_usec"] > 0]:
                     lag = int(record["timestamp_time_relative"]) if "timestamp_time_relative" in names else 0
