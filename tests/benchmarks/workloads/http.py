@@ -204,7 +204,7 @@ def _(folder, scale):
     page = ready_pages(1000, lambda frame: as_json(frame.select(cursor=pl.col("seq").cast(str), node=pl.struct("*"))))
 
     def answer(seen):
-        index = int(seen.json["variables"].get("after") or 0)
+        index = int(seen.json.get("variables", {}).get("after") or 0)
         info = b'{"hasNextPage":%b,"endCursor":"%d"}' % (b"true" if index + 1 < 1500 * scale else b"false", index + 1)
         return Reply(b'{"data":{"readings":{"edges":%b,"pageInfo":%b}}}' % (page(index), info), headers=JSON)
 
