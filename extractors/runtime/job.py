@@ -139,7 +139,8 @@ class Job(Generic[S]):
             run.state.types[table.name] = {**conditions.remembered_types, **outcome.types_to_remember()}
         if outcome.carried_times is not None:
             self._carried_times[table.name] = outcome.carried_times
-        if table.stream and outcome.rows and outcome.reading.columns:
+        # A source that names each part's time column, as a watcher does, has parts that stand on their own.
+        if table.stream and outcome.rows and outcome.reading.columns and not table.time_column:
             self._readings[table.name] = outcome.reading
         if run.cursor and run.cursor.remembering:
             run.state.cursor = run.cursor.mark

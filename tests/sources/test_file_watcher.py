@@ -310,6 +310,12 @@ def test_a_file_is_found_where_the_folder_sends_no_events(watch, inbox, monkeypa
     assert "searched at intervals" in caplog.text
 
 
+def test_an_earlier_part_does_not_decide_how_a_file_is_timed(watch):
+    times = [T0 // SECOND, T0 // 10**6, "2024-05-14T08:00:00Z", T0]
+    files = {f"{n}.csv": f"time,psi\n{time},{n}\n" for n, time in enumerate(times)}
+    assert watch(files, part_megabytes=1e-6).columns == {"timestamp": [T0] * 4, "psi": [0, 1, 2, 3]}
+
+
 def test_parts_are_finished_by_size(watch):
     result = watch({f"{n}.csv": readings(n) for n in range(6)}, part_megabytes=2 * len(readings(0)) / 2**20)
     assert [table["psi"].to_pylist() for table in result.tables.values()] == [[0, 1], [2, 3], [4, 5]]

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from extractors.clients.file_sets.headers import Header, json_records
 from extractors.clients.file_sets.tags import Somewhere
-from extractors.formats.blocks import Block
+from extractors.formats.blocks import LF, Block, count_line_breaks
 from extractors.table.batch import Batch, Column, Written
 from extractors.table.flatten import to_batch
 
@@ -26,8 +26,8 @@ def join_text(header: Header, names: Sequence[str], files: Sequence[bytes]) -> t
         joined = b",".join(data.rstrip()[1:-1].strip() if data.startswith(b"[") else data.rstrip() for data in files)
     else:
         bodies = [_whole_lines(header.above.sub(b"", data, count=1)) for data in files]
-        rows, joined = [body.count(b"\n") for body in bodies], b"".join(bodies)
-        if b"\x1a" in joined or (b"\r" in joined and joined.count(b"\r") != joined.count(b"\r\n")):
+        rows, joined = [_line_feeds(body) for body in bodies], b"".join(bodies)
+        if b"\x1a" in joined or (b"\r" in joined and count_line_breaks(joined) != sum(rows)):
             return None
     batch = header.parse(Block(names[0], joined))
     if batch.rows != sum(rows) or batch.rejects or +batch.counts or batch.columns.keys() != header.names:
@@ -38,6 +38,10 @@ def join_text(header: Header, names: Sequence[str], files: Sequence[bytes]) -> t
         _starts(rows), list(names), header.data_line, batch.locate, "record" if header.is_list else "line"
     )
     return batch, rows
+
+
+def _line_feeds(text: bytes) -> int:
+    return int(np.count_nonzero(np.frombuffer(text, np.uint8) == LF))  # several times as fast as `bytes.count`
 
 
 def _whole_lines(text: bytes) -> bytes:

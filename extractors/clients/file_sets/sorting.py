@@ -37,8 +37,8 @@ def pieces_of(members: Iterable[Member], options: TableOptions) -> Iterator[Piec
 
 
 def _sorted(gathered: Iterable[Gathered], options: TableOptions, workers: int | None = None) -> Iterator[Piece]:
-    items: Iterator[Any]
-    for kind, items in itertools.groupby(gathered, type):
+    groups: Iterator[tuple[type, Iterator[Any]]] = itertools.groupby(gathered, type)
+    for kind, items in groups:
         if kind is Single:
             yield from (piece for single in items for piece in _alone(single, options))
         else:

@@ -70,7 +70,7 @@ def rows(items):
     return scripts.dlt(f"filesystem({url!r}, file_glob='*.{suffix}'{login}) | rows()", setup)
 
 
-def _on_disk(files, suffix="csv", is_small=True):
+def _on_disk(files, suffix="csv", with_nodestream=True):
     pattern = f"{files}/*.{suffix}"
     kind = suffix.removesuffix(".gz")
     scans = {
@@ -81,7 +81,7 @@ def _on_disk(files, suffix="csv", is_small=True):
     peers = {"DuckDB": scripts.duckdb(f"read_{kind.removesuffix('l')}({pattern!r})"), "dlt": _dlt(str(files), suffix)}
     if kind in scans:
         peers["Polars"] = scripts.polars(scans[kind])
-    if is_small:  # it would take minutes on the large files
+    if with_nodestream:  # on the others it would take minutes
         peers["Nodestream"] = scripts.nodestream(f"FileExtractor.local([{pattern!r}])", _NODESTREAM_FILES)
     return Case("file-set", {"globs": pattern}, peers)
 
@@ -93,12 +93,12 @@ def small_files(folder, scale):
 
 @workload("large-files")
 def large_files(folder, scale):
-    yield _on_disk(_files(folder, 20, 600_000 * scale), is_small=False)
+    yield _on_disk(_files(folder, 20, 600_000 * scale), with_nodestream=False)
 
 
 @workload("medium-files")
 def medium_files(folder, scale):
-    yield _on_disk(_files(folder, 600 * scale, 15_000), is_small=False)
+    yield _on_disk(_files(folder, 600 * scale, 15_000), with_nodestream=False)
 
 
 @workload("small-gzip-files")
@@ -118,12 +118,12 @@ def one_record_json_files(folder, scale):
 
 @workload("small-parquet-files")
 def small_parquet_files(folder, scale):
-    yield _on_disk(_files(folder, 15_000 * scale, 200, "parquet"), "parquet")
+    yield _on_disk(_files(folder, 30_000 * scale, 200, "parquet"), "parquet", with_nodestream=False)
 
 
 @workload("differing-files")
 def differing_files(folder, scale):
-    files = _files(folder, 5000 * scale, 200, write=_some_columns)
+    files = _files(folder, 2000 * scale, 200, write=_some_columns)
     pattern = f"{files}/*.csv"
     frames = f"[pl.scan_csv(path, try_parse_dates=True) for path in sorted(__import__('glob').glob({pattern!r}))]"
     peers = {
