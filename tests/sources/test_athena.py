@@ -160,6 +160,13 @@ def test_no_row_is_lost_between_blocks_or_pages(either_way, query, monkeypatch):
     assert query(either_way({"v": "varchar"}, [[value] for value in values]), page_size=2).columns["v"] == values
 
 
+def test_a_late_change_of_type_reads_the_result_again_but_runs_no_second_query(either_way, query):
+    long = "123456789012345678901234567890123456.78"
+    athena = either_way({"v": "decimal", "filler": "varchar"}, [["0.50", "x" * 999]] * 4000 + [[long, None]])
+    assert query(athena).columns["v"] == ["0.50"] * 4000 + [long]
+    assert len(athena.calls("StartQueryExecution")) == 1
+
+
 def test_an_empty_result_has_its_columns(either_way, query):
     assert query(either_way(COLUMNS, [])).types["psi"] == "double"
 

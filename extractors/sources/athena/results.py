@@ -25,7 +25,8 @@ from extractors.table.batch import Batch, Chunk, Table
 def read(settings: AthenaSettings, run: Run) -> Iterator[Table]:
     aws = Aws(settings, run)
     if execution := execute(athena := aws.client("athena"), settings, run):
-        yield Table("athena", _chunks(aws, athena, execution, settings, run), live=True)
+        leave_unparsed(athena, "GetQueryResults")
+        yield Table("athena", partial(_chunks, aws, athena, execution, settings, run), live=True)
 
 
 def check(settings: AthenaSettings, run: Run) -> str:
@@ -38,7 +39,6 @@ def check(settings: AthenaSettings, run: Run) -> str:
 
 def _chunks(aws: Aws, athena: Any, execution: Mapping[str, Any], settings: AthenaSettings, run: Run) -> Iterator[Chunk]:
     query_id = execution["QueryExecutionId"]
-    leave_unparsed(athena, "GetQueryResults")
     location = execution.get("ResultConfiguration", {}).get("OutputLocation", "")
     if location.endswith(f"{query_id}.csv"):  # not so for SHOW and DESCRIBE, or for results that Athena manages
         columns = next(pages(athena, query_id, 1)).columns
