@@ -17,13 +17,14 @@ Policy = Literal["keep", "fail", "spread"]
 Entries = NDArray[np.void]
 
 ENTRY = np.dtype([("time", np.int64), ("tags", np.uint64), ("content", np.uint64), ("row", np.int64)])
-_ROWS_IN_MEMORY = 1 << 20
+_ROWS_IN_MEMORY = 1 << 19
+_ROWS_SORTED_TOGETHER = 1 << 18
 _ROWS_CARRIED = 1 << 18
 _SLOT_BITS = 30  # about a second: rows that could collide are examined together
 
 
 class EqualTimes:
-    """Watches a pass over a table. Times that only rise cost nothing; others are sorted in scratch space, in shares."""
+    """Watches a pass over a table. Times in order cost nothing; others are sorted in scratch space, in shares."""
 
     def __init__(self, policy: Policy, tags: Sequence[str], earlier: Entries | None) -> None:
         """`earlier` is what the previous parts of a stream carried over."""
@@ -39,6 +40,7 @@ class EqualTimes:
     def start_pass(self) -> None:
         self._row, self._missed = 0, False
         self._last: int | None = None
+        self._next_free = -(2**63)
         self.close()
 
     def close(self) -> None:
@@ -54,14 +56,23 @@ class EqualTimes:
         if self._culprits:
             self._catch(batch, first)
         elif not self._resolved and len(times):
-            if not self._recording and (
-                (np.diff(times) <= 0).any() or (self._last is not None and times[0] <= self._last)
-            ):
+            if not self._recording:
+                in_order = np.less_equal if self._policy == "spread" and not self._tags else np.less
+                if in_order(times[:-1], times[1:]).all() and (self._last is None or in_order(self._last, times[0])):
+                    return self._spread_in_order(batch, times)
                 self._recording, self._missed = True, first > 0
-            self._last = int(times[-1])
-            if self._recording and not self._missed:
+            if not self._missed:
                 self._record(batch, times, first)
         return batch
+
+    def _spread_in_order(self, batch: pa.RecordBatch, times: Ints) -> pa.RecordBatch:
+        self._last = int(times[-1])
+        if self._policy != "spread":
+            return batch
+        steps = np.arange(len(times))
+        spread = np.maximum(np.maximum.accumulate(times - steps), self._next_free) + steps
+        self._next_free = int(spread[-1]) + 1
+        return batch.set_column(0, batch.field(0), arrays.from_numpy(spread))
 
     def needs_another_pass(self) -> bool:
         if self._resolved or self._missed or self._entries is None:
@@ -98,12 +109,20 @@ class EqualTimes:
 
     def _shares(self, file: IO[bytes]) -> Iterator[Entries]:
         count = -(-self._row // _ROWS_IN_MEMORY)
+        if count > 1 and self._policy == "fail" and self.carried is None:
+            # Rows that all have one time would make one huge share, and the first few show the clash as well.
+            yield _read(file, 0, _ROWS_SORTED_TOGETHER)
+        # Each block is put in order of share, in place, so that the file is read twice however many shares there are.
+        bounds = []
+        for start in range(0, self._row, _ROWS_SORTED_TOGETHER):
+            shares = _share_of(block := _read(file, start, start + _ROWS_SORTED_TOGETHER), count)
+            file.seek(start * ENTRY.itemsize)
+            with writing("scratch space"):
+                file.write(block.take(np.argsort(shares, kind="stable")).data)
+            bounds.append(start + np.append(0, np.cumsum(np.bincount(shares, minlength=count))))
         for share in range(count):
-            parts = [] if self._earlier is None else [_share_of(self._earlier, share, count)]
-            file.seek(0)
-            while block := file.read(_ROWS_IN_MEMORY // 8 * ENTRY.itemsize):
-                parts.append(_share_of(np.frombuffer(block, ENTRY), share, count))
-            yield np.concatenate(parts)
+            earlier = [] if self._earlier is None else [self._earlier[_share_of(self._earlier, count) == share]]
+            yield np.concatenate([*earlier, *(_read(file, *ends[share : share + 2]) for ends in bounds)])
 
     def _spread(self, share: Entries, same_series: NDArray[np.bool_]) -> None:
         # Within a series each time becomes at least one more than the one before. Gaps too wide to fill are narrowed
@@ -137,8 +156,14 @@ class EqualTimes:
         )
 
 
-def _share_of(entries: Entries, share: int, count: int) -> Entries:
-    return np.compress((entries["time"] >> _SLOT_BITS) % count == share, entries)
+def _share_of(entries: Entries, count: int) -> NDArray[np.uint16]:
+    slots = (entries["time"] >> _SLOT_BITS).view(np.uint64)
+    return np.asarray((slots + entries["tags"]) % np.uint64(count), np.uint16)
+
+
+def _read(file: IO[bytes], start: int, end: int) -> Entries:
+    file.seek(start * ENTRY.itemsize)
+    return np.frombuffer(file.read((end - start) * ENTRY.itemsize), ENTRY)
 
 
 def _hashes(batch: pa.RecordBatch) -> NDArray[Any]:

@@ -16,7 +16,8 @@ def chunks(request, chunk_bytes, monkeypatch):
     if request.param == "one chunk":
         return lambda rows: [rows]
     chunk_bytes(1)
-    monkeypatch.setattr("extractors.table.equal_times._ROWS_IN_MEMORY", 8)
+    monkeypatch.setattr("extractors.table.equal_times._ROWS_IN_MEMORY", 2)
+    monkeypatch.setattr("extractors.table.equal_times._ROWS_SORTED_TOGETHER", 5)
     return lambda rows: [[row] for row in rows]
 
 
@@ -42,6 +43,13 @@ def test_events_are_spread_onto_free_nanoseconds(chunks, tmp_path):
     columns = run_chunks(chunks(rows), tmp_path, table={"kind": "events"}, hosted=True).columns
     assert [time - T0 for time in columns["timestamp"]] == [0, 3, 1, 5 * SECOND, 2, 5 * SECOND + 1, *offsets[6:]]
     assert columns["timestamp_original"] == [row["time"] for row in rows]
+
+
+@pytest.mark.parametrize(("last", "placed"), [(9, 9), (-1, -1), (0, 3)])
+def test_events_in_order_are_spread_alike_whatever_follows(last, placed, chunks, tmp_path):
+    rows = [{"time": T0 + 10 + offset, "n": n} for n, offset in enumerate([0, 0, 0, 7, 7, last])]
+    columns = run_chunks(chunks(rows), tmp_path, table={"kind": "events"}, hosted=True).columns
+    assert [time - T0 - 10 for time in columns["timestamp"]] == [0, 1, 2, 7, 8, placed]
 
 
 def test_parts_of_a_stream_do_not_collide_with_each_other(tmp_path):
