@@ -243,6 +243,7 @@ def test_a_damaged_heap_of_text_does_not_hang(tmp_path):
 TEXTS = np.array(["fill", "höld", "x" * 77], h5py.string_dtype())
 RECORDS = np.array([(1, text) for text in TEXTS], [("code", "u1"), ("note", TEXTS.dtype)])
 POINTER = struct.pack("<I", 77)
+GARBAGE = b"\xee" * 16
 
 
 @pytest.mark.parametrize(
@@ -254,7 +255,7 @@ def test_a_damaged_length_of_a_text_is_refused_before_memory_is_taken_for_it(tmp
     assert list(extract("hdf5", path).columns.values())[-1] == TEXTS.tolist()
     heap = struct.pack("<Q", path.read_bytes().index(b"GCOL"))
     if "compression" in options:
-        pointer = struct.pack("<I8sI", 2**32 - 9, heap, 1)
+        pointer = GARBAGE
         with h5py.File(path, "a") as file:
             twin = file.create_dataset(
                 None,
@@ -264,15 +265,30 @@ def test_a_damaged_length_of_a_text_is_refused_before_memory_is_taken_for_it(tmp
             skipped_filters, packed = twin.id.read_direct_chunk((0,))
             file["x"].id.write_direct_chunk((0,), packed, skipped_filters)
     else:
-        path.write_bytes(path.read_bytes().replace(POINTER + heap, struct.pack("<I", 2**32 - 9) + heap))
+        path.write_bytes(path.read_bytes().replace(POINTER + heap, GARBAGE[:12]))
     with pytest.raises(MalformedInput, match="longer than the heap"):
         extract("hdf5", path)
 
 
-def test_a_damaged_length_of_an_attribute_is_refused_too(tmp_path):
-    path = write_hdf5(tmp_path / "a.h5", {"time": EPOCH, "psi": (np.arange(3), {"units": TEXTS[2]})})
+@pytest.mark.parametrize("options", [{}, {"chunks": (2,)}, {"compression": "gzip"}], ids=str)
+def test_sound_text_beside_other_members_passes_that_check(tmp_path, options):
+    members = [
+        ("a", "f8"),
+        ("ragged", h5py.vlen_dtype("i4")),
+        ("pair", TEXTS.dtype, 2),
+        ("b", "f8"),
+        ("c", TEXTS.dtype),
+    ]
+    rows = np.array([(-0.1, np.arange(2, dtype="i4"), (text, "z"), -0.1, text) for text in TEXTS], members)
+    columns = extract("hdf5", write_hdf5(tmp_path / "a.h5", {"time": EPOCH, "x": rows}, **options)).columns
+    assert columns["x.pair[0]"] == columns["x.c"] == TEXTS.tolist()
+
+
+@pytest.mark.parametrize(("units", "damaged"), [(TEXTS[2], 12), (TEXTS[2:], 4)])
+def test_a_damaged_length_of_an_attribute_is_refused_too(tmp_path, units, damaged):
+    path = write_hdf5(tmp_path / "a.h5", {"time": EPOCH, "psi": (np.arange(3), {"units": units})})
     heap = struct.pack("<Q", path.read_bytes().index(b"GCOL"))
-    path.write_bytes(path.read_bytes().replace(POINTER + heap, struct.pack("<I", 2**32 - 9) + heap))
+    path.write_bytes(path.read_bytes().replace(POINTER + heap, GARBAGE[:damaged] + (POINTER + heap)[damaged:]))
     with pytest.raises(MalformedInput, match="longer than the heap"):
         extract("hdf5", path)
 
@@ -284,3 +300,12 @@ def test_a_damaged_size_of_a_chunk_is_refused_before_memory_is_taken_for_it(tmp_
     path.write_bytes(content)
     with pytest.raises(MalformedInput, match="more bytes than the file has"):
         extract("hdf5", path)
+
+
+@pytest.mark.parametrize("options", [{"compression": "gzip", "shuffle": True}, {"compression": "lzf"}], ids=str)
+def test_text_in_many_chunks(tmp_path, chunk_bytes, options):
+    chunk_bytes(2000)
+    texts = ["é" * (number * number % 50) for number in range(999)]
+    datasets = {"time": np.arange(999.0), "note": np.array(texts, TEXTS.dtype)}
+    path = write_hdf5(tmp_path / "a.h5", datasets, chunks=(37,), **options)
+    assert extract("hdf5", path, time_origin=ORIGIN).columns["note"] == texts

@@ -1,6 +1,7 @@
 """The bytes of a file as the HDF5 library is given them, checked for damage that would hang it or exhaust memory."""
 
 import io
+import re
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +14,9 @@ from extractors import limits
 _HEAP = b"GCOL\1\0\0\0"
 _HEAP_ITEM = struct.Struct("<H6xI4x")
 TEXT_POINTER = np.dtype([("length", "<u4"), ("heap", "<u8"), ("item", "<u4")])
+TOO_LONG = "a text is longer than the heap that holds it"
+_SINGLE_TEXT = re.compile(rb"(?s)\x19[\x01\x11\x21][\0\1]\0\x10\0\0\0.{16}\x01\0{7}(.{4})")
+"""The type, shape and length of the usual attribute, which show even where the rest of its pointer is lost."""
 
 
 class Guarded(io.RawIOBase):
@@ -39,12 +43,12 @@ class Guarded(io.RawIOBase):
         if missing > limits.RECORD_BYTES:
             raise OSError("a block runs far past the end of the file")
         view[len(view) - missing :] = bytes(missing)
-        if self._may_point and start not in self._heap:
+        if start not in self._heap:
             if view[: len(_HEAP)] == _HEAP:
                 self._check_heap(start)
-            else:  # with a margin, because a pointer may straddle two reads
+            elif self._may_point:  # with a margin, because a pointer may straddle two reads
                 margin = min(start, TEXT_POINTER.itemsize)
-                self.check_pointers(self.read_at(start - margin, len(view) + margin))
+                self._check_pointers(self.read_at(start - margin, len(view) + margin))
         self._position += len(view)
         return len(view)
 
@@ -53,26 +57,28 @@ class Guarded(io.RawIOBase):
         return self._file.read(size)
 
     @contextmanager
-    def reading_numbers(self) -> Iterator[None]:
-        """Spares them the checks."""
+    def reading_values(self) -> Iterator[None]:
+        """Spares them the search for pointers."""
         self._may_point = False
         try:
             yield
         finally:
             self._may_point = True
 
-    def check_pointers(self, data: bytes) -> None:
+    def _check_pointers(self, data: bytes) -> None:
         """HDF5 clears as much memory as a text's stated length, up to 4 GiB, before it looks for the text in its heap.
 
         Attributes do not tell where their pointers lie, so every offset is tried.
         """
+        if any(int.from_bytes(length, "little") > self.size for length in _SINGLE_TEXT.findall(data)):
+            raise OSError(TOO_LONG)
         found = np.ndarray(max(len(data) - TEXT_POINTER.itemsize + 1, 0), TEXT_POINTER, data, strides=(1,))
         suspect = (found["length"] > limits.RECORD_BYTES) & (found["item"] - 1 < 0xFFFF) & (found["heap"] < self.size)
         for index in np.flatnonzero(suspect).tolist():
             length, address, _ = found[index].item()
             header = self.read_at(self.base + address, _HEAP_ITEM.size)
             if header.startswith(_HEAP) and length > min(int.from_bytes(header[len(_HEAP) :], "little"), self.size):
-                raise OSError("a text is longer than the heap that holds it")
+                raise OSError(TOO_LONG)
 
     def _check_heap(self, start: int) -> None:
         """HDF5 steps through a heap of text by its items' sizes, for ever if one is zero."""

@@ -1,10 +1,7 @@
 """An HDF5 dataset in consecutive slices, with each stored chunk inflated only once."""
 
-import io
 import itertools
 import math
-from collections.abc import Iterator
-from contextlib import nullcontext
 from functools import cache, partial
 from typing import Any
 
@@ -12,7 +9,8 @@ import h5py
 import numpy as np
 from isal import isal_zlib
 
-from extractors.clients.recordings.hdf5.guard import TEXT_POINTER, Guarded
+from extractors.clients.recordings.hdf5.guard import Guarded
+from extractors.clients.recordings.hdf5.text_lengths import check_lengths
 from extractors.clients.recordings.values import Values
 
 _DEFLATED = ([h5py.h5z.FILTER_DEFLATE], [h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_DEFLATE])
@@ -60,6 +58,9 @@ class Slices:
         )
         self._kept = self._empty(0)
         self._kept_start = 0
+        if self._dtype.hasobject:
+            with guard.reading_values():
+                check_lengths(guard, dataset, self._filters)
 
     def __call__(self, start: int, stop: int) -> Values:
         end = self._kept_start + self._kept.shape[self._axis]
@@ -82,31 +83,23 @@ class Slices:
 
     def _read(self, start: int, stop: int) -> Values:
         stop = min(stop + -stop % self._grain, self._shape[self._axis])
-        if self._dtype.hasobject and self._filters:
-            self._check_text(start, stop)
-        with nullcontext() if self._dtype.hasobject else self._guard.reading_numbers():
+        with self._guard.reading_values():
             if self._axis >= self._dataset.ndim:
                 return np.asarray(self._dataset[()][self._along(start, stop)])
             inflated = self._inflated(start, stop) if self._inflates else None
             return np.asarray(self._dataset[self._along(start, stop)]) if inflated is None else inflated
 
-    def _stored_chunks(self, start: int, stop: int) -> Iterator[tuple[tuple[int, ...], int, bytes]]:
-        """Each one's corner, the filters that were skipped, and its bytes, of which an absent one has none."""
-        ranges = [range(0, size, step) for size, step in zip(self._shape, self._chunks, strict=False)]
-        if self._axis < len(ranges):
-            ranges[self._axis] = range(start, stop, self._grain)
-        for corner in itertools.product(*ranges):
-            try:
-                skipped_filters, packed = self._dataset.id.read_direct_chunk(corner)
-            except (RuntimeError, OSError):
-                skipped_filters, packed = 0, b""
-            yield corner, skipped_filters, packed
-
     def _inflated(self, start: int, stop: int) -> Values | None:
         """ISA-L inflates several times faster than HDF5's zlib. None where a chunk is absent or stored otherwise."""
         values = self._empty(stop - start)
         size = math.prod(self._chunks) * values.itemsize
-        for corner, skipped_filters, packed in self._stored_chunks(start, stop):
+        ranges = [range(0, length, step) for length, step in zip(self._shape, self._chunks, strict=True)]
+        ranges[self._axis] = range(start, stop, self._grain)
+        for corner in itertools.product(*ranges):
+            try:
+                skipped_filters, packed = self._dataset.id.read_direct_chunk(corner)
+            except (RuntimeError, OSError):
+                return None
             inflater = isal_zlib.decompressobj()
             data = np.frombuffer(b"" if skipped_filters else inflater.decompress(packed, size + 1), np.uint8)
             if len(data) != size or not inflater.eof:
@@ -117,19 +110,6 @@ class Slices:
             target = values[tuple(slice(low, low + step) for low, step in zip(lows, self._chunks, strict=True))]
             target[...] = data.view(self._dtype).reshape(self._chunks)[tuple(map(slice, target.shape))]
         return values
-
-    def _check_text(self, start: int, stop: int) -> None:
-        """Filters hide the pointers to text from the guard. A twin of a chunk, typed as plain bytes, shows them."""
-        layout = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
-        for code, flags, values, _ in self._filters:
-            layout.set_filter(code, flags, values)
-        with h5py.File(io.BytesIO(), "w", rdcc_nbytes=0) as file:
-            dtype = f"V{_stored_size(self._dtype)}"
-            twin = file.create_dataset(None, self._chunks, dtype, chunks=self._chunks, dcpl=layout)
-            for corner, skipped_filters, packed in self._stored_chunks(start, stop):
-                if packed:
-                    twin.id.write_direct_chunk([0] * len(corner), packed, skipped_filters)
-                    self._guard.check_pointers(twin[...].tobytes())
 
 
 def filters_of(layout: Any) -> list[tuple[Any, ...]]:
@@ -144,11 +124,3 @@ def _is_as_in_numpy(dataset: h5py.Dataset) -> bool:
 @cache
 def _standard_type(dtype: str) -> Any:
     return h5py.h5t.py_create(np.dtype(dtype))
-
-
-def _stored_size(dtype: np.dtype[Any]) -> int:
-    if dtype.names:
-        return dtype.itemsize + sum(_stored_size(dtype[name]) - dtype[name].itemsize for name in dtype.names)
-    if dtype.subdtype:
-        return math.prod(dtype.shape) * _stored_size(dtype.base)
-    return TEXT_POINTER.itemsize if h5py.check_vlen_dtype(dtype) else dtype.itemsize
