@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 
 from extractors.formats.rows import EPOCH_DIGITS, NUMBER, TIME, Row
 
@@ -57,7 +58,11 @@ def without_footer(rows: Sequence[Row]) -> Sequence[Row]:
         not rows[end - 1].filled or (is_label(" ".join(rows[end - 1].cells)) and not _is_dated(rows, end - 1))
     ):
         end -= 1
-    return rows[:end] if end and rows[end - 1].values else rows
+    has_header = any(
+        upper.filled > 1 and not upper.values and not is_rule(upper.cells[0]) and lower.values
+        for upper, lower in pairwise(rows[end:])
+    )
+    return rows[:end] if end and rows[end - 1].values and not has_header else rows
 
 
 def _is_dated(rows: Sequence[Row], index: int) -> bool:

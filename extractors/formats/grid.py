@@ -46,20 +46,14 @@ def find_heading(rows: Sequence[Row], name: str, header: int | None = None, head
     body = _find_body(rows[0 if header is None else header + 1 :] or rows)
     if not body.extent and header is None:
         return Heading(["column_1"], {}, None, len(rows), 0, (), None, 1)
-    heading = None if headless else _heading_of_levels(rows, header, body)
-    first = 0
-    if heading is None and header is None and not headless:
-        header = _find_header(rows, body)
-        first = _first_of_headless(rows, body) if header is None else header
-        if header is None and names_a_series(rows[first:], name):
-            header, body = first, _find_body(rows[first + 1 :])
-        _refuse_doubtful_start(rows, first, name)
-    if heading is None and header is not None:
-        heading = _heading_at(rows, header, body)
-    elif heading is None:
-        heading = Heading(unique_names([""] * body.width), {}, None, first, body.extent, (), body.anchor, body.width)
+    if headless:
+        heading = _no_heading(0, body)
+    else:
+        given = None if header is None else _heading_at(rows, header, body)
+        heading = _heading_of_levels(rows, header, body) or given or _found_heading(rows, name, body)
+    top = heading.first_data if heading.header is None else heading.header
     data = (row.cells for row in rows[heading.first_data :] if not row.is_comment and len(row.cells) == body.width)
-    above = (" ".join(row.cells).strip() for row in rows[: heading.header or first])
+    above = (" ".join(row.cells).strip() for row in rows[:top])
     anchor_name = heading.names[heading.anchor] if heading.anchor is not None else ""
     return replace(
         heading,
@@ -69,9 +63,22 @@ def find_heading(rows: Sequence[Row], name: str, header: int | None = None, head
     )
 
 
+def _found_heading(rows: Sequence[Row], name: str, body: _Body) -> Heading:
+    header = _find_header(rows, body)
+    first = _first_of_headless(rows, body) if header is None else header
+    if header is None and names_a_series(rows[first:], name):
+        header, body = first, _find_body(rows[first + 1 :])
+    _refuse_doubtful_start(rows, first, name)
+    return _no_heading(first, body) if header is None else _heading_at(rows, header, body)
+
+
+def _no_heading(first_data: int, body: _Body) -> Heading:
+    return Heading(unique_names([""] * body.width), {}, None, first_data, body.extent, (), body.anchor, body.width)
+
+
 def _heading_of_levels(rows: Sequence[Row], header: int | None, body: _Body) -> Heading | None:
-    """Where the header has several rows of names."""
-    if body.anchor is None:
+    """Where the header has several rows of names. Only over numbers can a row of words be told from a record."""
+    if body.anchor is None or body.value_columns[-1] == body.anchor:
         return None
     start = header or 0
     dated = (index for index in range(start, len(rows)) if rows[index].kind(body.anchor) >= NUMBER)

@@ -106,9 +106,11 @@ class _Reader(Samples):
         main = names[: len(names) - len(spread.parts)]
         if spread.calendar == 1:
             return replace(self._main_reading(main), columns=names, spread=spread)
-        by_day_of_year = "%Y-%j" + " %H:%M:%S"[: 3 * len(self.values(main[-1])[0].split(":"))] * (len(main) > 2)
-        reading = TimeReading("dates", names, by_day_of_year if spread.calendar == 2 else None, spread=spread)
-        return self._with_zone(reading)
+        pattern = None
+        if spread.calendar == 2:  # no common spelling has the day of the year
+            clocks = (value for name in main[2:] for value in self.values(name, 1))
+            pattern = "%Y-%j" + "".join(" %H:%M" if clock.count(":") == 1 else " %T.%f" for clock in clocks)
+        return self._with_zone(TimeReading("dates", names, pattern, spread=spread))
 
     def _main_reading(self, names: Names) -> TimeReading:
         options, name = self._options, names[0]

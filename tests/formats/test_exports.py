@@ -151,6 +151,7 @@ def test_rows_without_values_are_neither_header_nor_units(text, first_column, tm
         ("a.csv", f"time,a\n{ONE},1\n########,2\n", 3),
         ("a.csv", "time,a\n" + f"{ONE},1.5\n" * 4 + f"{TWO},2.\0\0\0", 6),
         ("a.txt", f"time,a\n{ONE},1\n{ONE},1,2\n{ONE}\n{TWO},1\n", 3),
+        ("a.csv", f",state,mode\n,on,x\n{ONE},on,y\n{TWO},off,y\n", 2),
         ("a.csv", f"who,time,a\nann,{ONE},1\nMax,,2\n", 3),
         ("a.csv", f"title,time\nann,{ONE}\nNotes on a pump,\n", 3),
         ("a.csv", "kind,time\nsum,1715673600\nsum,1715673601\ntotal,1715673602,5\n", 4),
@@ -204,6 +205,11 @@ def test_a_series_unlike_the_rows_below_it_is_their_header(text, names, tmp_path
 def test_rows_may_leave_out_the_words_that_others_end_in(tmp_path):
     text = f"time,a,alarm\n{ONE},1\n{ONE},2,high\n{TWO},3\n"
     assert extract(tmp_path, "a.csv", text).columns["alarm"] == [None, "high", None]
+
+
+def test_a_table_of_statistics_is_no_footer(tmp_path):
+    text = "Serial,1234\n\nsummary,low,high\nmin,1,2\nmax,3,4\n"
+    assert extract(tmp_path, "a.csv", text, **NOW).columns["summary"] == ["min", "max"]
 
 
 def test_a_table_without_a_time_keeps_rows_that_read_like_footers(tmp_path):

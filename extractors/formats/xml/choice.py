@@ -15,6 +15,7 @@ Path = tuple[str, ...]
 
 _SAMPLE_SIZES = (1 << 16, 1 << 21)
 _PROLOG = re.compile(rb"<\?xml\s[^<>]*>|<!DOCTYPE[^\[>]*+(?:\[(?:[^\]]|\](?!\s*>))*+\]\s*)?>")
+_SECTIONS = re.compile(rb"(?s)<!(?:\[CDATA\[.*?(?:\]\]>|\Z)|--.*?(?:-->|\Z))")
 _DAMAGE = ("ERR_TAG_NAME_MISMATCH", "ERR_GT_REQUIRED")
 _NOT_RECORDS = re.compile(rb"(?i)<html[\s>]|urn:schemas-microsoft-com:office:spreadsheet")
 
@@ -106,7 +107,8 @@ def _share_a_time(paths: list[Path], kinds: dict[Path, _Kind]) -> bool:
 
 def _has_other_tags(sample: bytes, kinds: dict[Path, _Kind]) -> bool:
     known = b"|".join(re.escape(tag.encode()) for tag in {path[-1] for path in kinds})
-    return re.search(rb"<(?![/!?]|(?:[\w.-]+:)?(?:%b)[\s/>])" % known, sample[: sample.rfind(b"<")]) is not None
+    markup = _SECTIONS.sub(b"", sample[: sample.rfind(b"<")])
+    return re.search(rb"<(?![/!?]|(?:[\w.-]+:)?(?:%b)[\s/>])" % known, markup) is not None
 
 
 def local_name(name: str) -> str:
