@@ -3,9 +3,9 @@
 import functools
 import math
 import os
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
@@ -15,6 +15,9 @@ R = TypeVar("R")
 
 _MOST_WORKERS = 8  # each holds a chunk in memory, and the single writer is the limit beyond this
 _FREED_BLOCK_BYTES = 16 << 20
+_IDLE_POOLS: defaultdict[int, list[ThreadPoolExecutor]] = defaultdict(list)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_IDLE_POOLS.clear)  # a child has none of their threads
 
 
 @functools.cache
@@ -34,7 +37,7 @@ def ordered_map(function: Callable[[T], R], items: Iterable[T], workers: int | N
     _keep_freed_memory()
     pending: deque[Future[R]] = deque()
     remaining = iter(items)
-    pool = ThreadPoolExecutor(workers)
+    pool = _borrow_pool(workers)
     try:
         while True:
             try:
@@ -46,11 +49,25 @@ def ordered_map(function: Callable[[T], R], items: Iterable[T], workers: int | N
                 pending[-1].set_exception(error)
                 break
             if len(pending) > workers + 1:
-                yield pending.popleft().result()
+                yield _first_result(pending)
         while pending:
-            yield pending.popleft().result()
+            yield _first_result(pending)
     finally:
-        pool.shutdown(cancel_futures=True)
+        wait([future for future in pending if not future.cancel()])
+        _IDLE_POOLS[workers].append(pool)
+
+
+def _first_result(pending: deque[Future[R]]) -> R:
+    pending[0].exception()  # waits while it is still listed, so that an interrupt waits for it too
+    return pending.popleft().result()
+
+
+def _borrow_pool(workers: int) -> ThreadPoolExecutor:
+    """Threads are used again, because the allocators keep memory for each one that there has been."""
+    try:
+        return _IDLE_POOLS[workers].pop()
+    except IndexError:
+        return ThreadPoolExecutor(workers)
 
 
 @functools.cache
