@@ -14,7 +14,6 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _MOST_WORKERS = 8  # each holds a chunk in memory, and the single writer is the limit beyond this
-_FREED_BLOCK_BYTES = 16 << 20
 _IDLE_POOLS: defaultdict[int, list[ThreadPoolExecutor]] = defaultdict(list)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_IDLE_POOLS.clear)  # a child has none of their threads
@@ -34,7 +33,6 @@ def worker_count() -> int:
 def ordered_map(function: Callable[[T], R], items: Iterable[T], workers: int | None = None) -> Generator[R]:
     """`map` on threads, a few items ahead. Results and errors, those of `items` too, come in order."""
     workers = workers or worker_count()
-    _keep_freed_memory()
     pending: deque[Future[R]] = deque()
     remaining = iter(items)
     pool = _borrow_pool(workers)
@@ -68,12 +66,6 @@ def _borrow_pool(workers: int) -> ThreadPoolExecutor:
         return _IDLE_POOLS[workers].pop()
     except IndexError:
         return ThreadPoolExecutor(workers)
-
-
-@functools.cache
-def _keep_freed_memory() -> None:
-    """glibc keeps up to twice the largest block that it has freed. With less, each chunk's arrays are paged in anew."""
-    bytes(_FREED_BLOCK_BYTES)
 
 
 def close_iterator(items: object) -> None:

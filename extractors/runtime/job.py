@@ -21,6 +21,7 @@ from extractors.errors import (
     shown,
     suggestion,
 )
+from extractors.memory import lean_allocation
 from extractors.parallel import close_iterator
 from extractors.runtime.delivery import Resumable, Tentative
 from extractors.runtime.destinations import open_location
@@ -45,7 +46,8 @@ T = TypeVar("T")
 def guarded(work: Callable[[], T]) -> T:
     """Runs `work`. Whatever it raises comes out with no secret in it, or in anything chained to it."""
     try:
-        return work()
+        with lean_allocation():
+            return work()
     except Exception as error:
         safe = scrubbed_error(error)
     raise safe
