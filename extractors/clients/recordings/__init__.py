@@ -93,7 +93,7 @@ def read_recording(
 ) -> Iterator[Table]:
     """Tables named `prefix.group`. `databases` are DBC files found with the recording, for when `DBC` is unset."""
     if not is_installed(kind):
-        raise InvalidConfig(f"Reading {stream.name} needs an extra: pip install 'extractors[{kind}]'.")
+        raise InvalidConfig(f"Reading {stream.name} needs the extra {kind!r}. Install this package again with it.")
     if not stream.peek(1):
         raise MalformedInput(f"{stream.name} is empty.")
     reader = importlib.import_module(f"{__name__}.{kind}")

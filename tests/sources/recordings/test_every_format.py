@@ -1,7 +1,5 @@
 """What holds for all six formats."""
 
-import re
-import shlex
 import shutil
 import subprocess
 import sys
@@ -23,6 +21,7 @@ from extractors.table.float_times import scale_floats
 from extractors.testing import Conformance, Subject, run
 from tests.support import recordings as write
 from tests.support.files import ROOT, SECOND, T0
+from tests.support.manual import example
 from tests.support.recordings import cut, every, extract, extractor, written
 
 NAMES = {"tdms": "a.tdms", "mdf": "a.mf4", "can": "a.blf", "ulog": "a.ulg", "hdf5": "a.h5", "mat": "a.mat"}
@@ -114,7 +113,7 @@ def test_file_set_reads_them_inside_an_archive(tmp_path):
 def test_a_missing_extra_is_named(tmp_path, monkeypatch):
     settings = make("tdms", tmp_path / "a.tdms", PSI)
     monkeypatch.setitem(sys.modules, "nptdms", None)
-    with pytest.raises(InvalidConfig, match=r"pip install 'extractors\[tdms\]'"):
+    with pytest.raises(InvalidConfig, match="needs the extra 'tdms'"):
         run(extractor("tdms"), tmp_path / "out", **settings)
 
 
@@ -149,16 +148,11 @@ def test_the_example(tmp_path, monkeypatch):
 
 
 def test_the_commands_of_the_manual(tmp_path):
-    page = (ROOT / "docs/recordings.md").read_text()
-    commands = [shlex.split(line) for line in re.findall(r"(?m)^extractors .*", page)]
     channels = {f"rig/{name}": (np.array(PSI), write.waveform(1.0)) for name in ("thrust", "PT1", "TC1")}
     write.write_tdms(tmp_path / "hotfire.tdms", channels)
-    (tmp_path / "docs").symlink_to(ROOT / "docs")
-    written_tables = [("rig", {"thrust": PSI, "PT1": PSI}), ("Pump", {"speed": [0, 1500, 3000]})]
-    for command, (name, columns) in zip(commands, written_tables, strict=True):
-        subprocess.run([sys.executable, "-m", *command], cwd=tmp_path, check=True, capture_output=True)
-        found = pq.read_table(tmp_path / "out" / f"{name}.parquet").to_pydict()
-        assert columns.items() <= found.items() and "TC1" not in found
+    example("docs/recordings.md", "run tdms").shell(tmp_path)
+    rig, pump = (pq.read_table(tmp_path / "out" / f"{name}.parquet").to_pydict() for name in ("rig", "Pump"))
+    assert (rig, pump["speed"]) == ({"timestamp": every(SECOND, 3), "thrust": PSI, "PT1": PSI}, [0, 1500, 3000])
 
 
 @given(st.integers(-(2**32) * 10**6, 2**32 * 10**6), st.integers(0, 6))
