@@ -1143,10 +1143,6 @@ extractors:
     name: app_secret
     required: false
     description: 'The app''s secret, if the app requires proof of it. Default: none.'
-  - environment_variable: BASE_URL
-    name: base_url
-    required: false
-    description: 'The address of a test server or gateway that stands in for the API. Default: none.'
   - environment_variable: OUTPUT_FORMAT
     name: output_format
     required: false
@@ -1242,6 +1238,10 @@ extractors:
     name: shard
     required: false
     description: 'i/n takes the i-th of n disjoint shares of the source, counting from 0. Default: all of it.'
+  - environment_variable: BASE_URL
+    name: base_url
+    required: false
+    description: 'The address of a test server or gateway that stands in for the API. Default: none.'
   - environment_variable: START
     name: start
     required: false
@@ -2262,26 +2262,6 @@ extractors:
     name: developer_token
     required: false
     description: 'The developer token, where Google asks for one. Default: none.'
-  - environment_variable: BASE_URL
-    name: base_url
-    required: false
-    description: 'The address of a test server or gateway that stands in for the API. Default: none.'
-  - environment_variable: TOKEN
-    name: token
-    required: false
-    description: An OAuth access token. Give this, REFRESH_TOKEN or SERVICE_ACCOUNT.
-  - environment_variable: REFRESH_TOKEN
-    name: refresh_token
-    required: false
-    description: 'An OAuth refresh token, with CLIENT_ID and CLIENT_SECRET. Default: none.'
-  - environment_variable: CLIENT_ID
-    name: client_id
-    required: false
-    description: The OAuth client that REFRESH_TOKEN was issued to.
-  - environment_variable: CLIENT_SECRET
-    name: client_secret
-    required: false
-    description: That OAuth client's secret.
   - environment_variable: OUTPUT_FORMAT
     name: output_format
     required: false
@@ -2377,6 +2357,26 @@ extractors:
     name: shard
     required: false
     description: 'i/n takes the i-th of n disjoint shares of the source, counting from 0. Default: all of it.'
+  - environment_variable: BASE_URL
+    name: base_url
+    required: false
+    description: 'The address of a test server or gateway that stands in for the API. Default: none.'
+  - environment_variable: TOKEN
+    name: token
+    required: false
+    description: An OAuth access token. Give this, REFRESH_TOKEN or SERVICE_ACCOUNT.
+  - environment_variable: REFRESH_TOKEN
+    name: refresh_token
+    required: false
+    description: 'An OAuth refresh token, with CLIENT_ID and CLIENT_SECRET. Default: none.'
+  - environment_variable: CLIENT_ID
+    name: client_id
+    required: false
+    description: The OAuth client that REFRESH_TOKEN was issued to.
+  - environment_variable: CLIENT_SECRET
+    name: client_secret
+    required: false
+    description: That OAuth client's secret.
   - environment_variable: START
     name: start
     required: false
@@ -2484,26 +2484,6 @@ extractors:
     name: metrics
     required: false
     description: 'Comma-separated API names. Default: sessions, screenPageViews, bounceRate.'
-  - environment_variable: BASE_URL
-    name: base_url
-    required: false
-    description: 'The address of a test server or gateway that stands in for the API. Default: none.'
-  - environment_variable: TOKEN
-    name: token
-    required: false
-    description: An OAuth access token. Give this, REFRESH_TOKEN or SERVICE_ACCOUNT.
-  - environment_variable: REFRESH_TOKEN
-    name: refresh_token
-    required: false
-    description: 'An OAuth refresh token, with CLIENT_ID and CLIENT_SECRET. Default: none.'
-  - environment_variable: CLIENT_ID
-    name: client_id
-    required: false
-    description: The OAuth client that REFRESH_TOKEN was issued to.
-  - environment_variable: CLIENT_SECRET
-    name: client_secret
-    required: false
-    description: That OAuth client's secret.
   - environment_variable: OUTPUT_FORMAT
     name: output_format
     required: false
@@ -2599,6 +2579,26 @@ extractors:
     name: shard
     required: false
     description: 'i/n takes the i-th of n disjoint shares of the source, counting from 0. Default: all of it.'
+  - environment_variable: BASE_URL
+    name: base_url
+    required: false
+    description: 'The address of a test server or gateway that stands in for the API. Default: none.'
+  - environment_variable: TOKEN
+    name: token
+    required: false
+    description: An OAuth access token. Give this, REFRESH_TOKEN or SERVICE_ACCOUNT.
+  - environment_variable: REFRESH_TOKEN
+    name: refresh_token
+    required: false
+    description: 'An OAuth refresh token, with CLIENT_ID and CLIENT_SECRET. Default: none.'
+  - environment_variable: CLIENT_ID
+    name: client_id
+    required: false
+    description: The OAuth client that REFRESH_TOKEN was issued to.
+  - environment_variable: CLIENT_SECRET
+    name: client_secret
+    required: false
+    description: That OAuth client's secret.
   - environment_variable: START
     name: start
     required: false
@@ -2710,26 +2710,6 @@ extractors:
     name: header_row
     required: false
     description: 'The sheet''s row that holds the column names, counting from 1; 0 for none. Default: found.'
-  - environment_variable: BASE_URL
-    name: base_url
-    required: false
-    description: 'The address of a test server or gateway that stands in for the API. Default: none.'
-  - environment_variable: TOKEN
-    name: token
-    required: false
-    description: An OAuth access token. Give this, REFRESH_TOKEN or SERVICE_ACCOUNT.
-  - environment_variable: REFRESH_TOKEN
-    name: refresh_token
-    required: false
-    description: 'An OAuth refresh token, with CLIENT_ID and CLIENT_SECRET. Default: none.'
-  - environment_variable: CLIENT_ID
-    name: client_id
-    required: false
-    description: The OAuth client that REFRESH_TOKEN was issued to.
-  - environment_variable: CLIENT_SECRET
-    name: client_secret
-    required: false
-    description: That OAuth client's secret.
   - environment_variable: OUTPUT_FORMAT
     name: output_format
     required: false
@@ -2825,6 +2805,26 @@ extractors:
     name: shard
     required: false
     description: 'i/n takes the i-th of n disjoint shares of the source, counting from 0. Default: all of it.'
+  - environment_variable: BASE_URL
+    name: base_url
+    required: false
+    description: 'The address of a test server or gateway that stands in for the API. Default: none.'
+  - environment_variable: TOKEN
+    name: token
+    required: false
+    description: An OAuth access token. Give this, REFRESH_TOKEN or SERVICE_ACCOUNT.
+  - environment_variable: REFRESH_TOKEN
+    name: refresh_token
+    required: false
+    description: 'An OAuth refresh token, with CLIENT_ID and CLIENT_SECRET. Default: none.'
+  - environment_variable: CLIENT_ID
+    name: client_id
+    required: false
+    description: The OAuth client that REFRESH_TOKEN was issued to.
+  - environment_variable: CLIENT_SECRET
+    name: client_secret
+    required: false
+    description: That OAuth client's secret.
   - environment_variable: START
     name: start
     required: false
@@ -4649,10 +4649,6 @@ extractors:
     name: include_payer
     required: false
     description: 'true adds each payer''s name and email address. Default: false.'
-  - environment_variable: BASE_URL
-    name: base_url
-    required: false
-    description: 'The address of a test server or gateway that stands in for the API. Default: none.'
   - environment_variable: OUTPUT_FORMAT
     name: output_format
     required: false
@@ -4748,6 +4744,10 @@ extractors:
     name: shard
     required: false
     description: 'i/n takes the i-th of n disjoint shares of the source, counting from 0. Default: all of it.'
+  - environment_variable: BASE_URL
+    name: base_url
+    required: false
+    description: 'The address of a test server or gateway that stands in for the API. Default: none.'
   - environment_variable: START
     name: start
     required: false
@@ -5881,10 +5881,6 @@ extractors:
     name: include_payer
     required: false
     description: 'true adds each payer''s name and email address. Default: false.'
-  - environment_variable: BASE_URL
-    name: base_url
-    required: false
-    description: 'The address of a test server or gateway that stands in for the API. Default: none.'
   - environment_variable: OUTPUT_FORMAT
     name: output_format
     required: false
@@ -5980,6 +5976,10 @@ extractors:
     name: shard
     required: false
     description: 'i/n takes the i-th of n disjoint shares of the source, counting from 0. Default: all of it.'
+  - environment_variable: BASE_URL
+    name: base_url
+    required: false
+    description: 'The address of a test server or gateway that stands in for the API. Default: none.'
   - environment_variable: START
     name: start
     required: false

@@ -14,7 +14,7 @@ from extractors.formats.blocks import LF, Block, Locator
 from extractors.formats.delimited import reader as delimited
 from extractors.formats.delimited.dialect import Dialect, Layout
 from extractors.formats.delimited.quotes import find_quotes
-from extractors.formats.grid import Heading
+from extractors.formats.heading import Heading
 from extractors.formats.json import records
 from extractors.formats.json.structure import CLOSE_OBJECT, OPEN_OBJECT, count_objects, syntax_error
 from extractors.table import arrays
