@@ -162,6 +162,18 @@ def test_a_file_that_an_unseen_writer_adds_to_after_its_move_is_taken_back(
     assert (names_in(tmp_path / "done"), (tmp_path / "done/a.csv").read_text()) == (["a.csv"], readings(1, 2))
 
 
+def test_a_longer_file_that_takes_a_moved_ones_name_is_not_taken_back(watch, inbox, tmp_path, monkeypatch):
+    monkeypatch.setattr("extractors.sources.file_watcher.moving.has_writer", lambda _: None)
+    done = tmp_path / "done/a.csv"
+    with in_background(watch, move_after_process=done.parent, max_batches=3) as running:
+        for text in (readings(1), readings(2, 3)):
+            done.unlink(missing_ok=True)
+            write_all(tmp_path, {"a.csv": text}).joinpath("a.csv").rename(inbox / "a.csv")
+            wait_until(lambda: not names_in(inbox))
+        write_all(inbox, {"b.csv": readings(4)})
+    assert running.result().columns["psi"] == [1, 2, 3, 4]
+
+
 def test_a_file_that_changes_while_it_is_read_gives_only_its_new_rows(watch, inbox, monkeypatch):
     from extractors.clients.file_sets import sorting
 

@@ -1,12 +1,11 @@
 """Moving files out of the watched folder, without losing what a writer that had only paused adds to one."""
 
 # pathlib would double the time that moving a small file takes.
-# ruff: noqa: PTH103, PTH105, PTH108, PTH116, PTH120
+# ruff: noqa: PTH103, PTH105, PTH108, PTH120
 
 import errno
 import os
 import shutil
-from collections import deque
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -29,7 +28,7 @@ Verdicts = Mapping[File, str | None]
 
 class _Moved(NamedTuple):
     file: File
-    target: str
+    inode: int
 
 
 class Mover:
@@ -39,7 +38,8 @@ class Mover:
             path and run.local_path(path).as_posix() for path in (settings.move_after_process, settings.set_aside_in)
         )
         self._open: dict[File, str | None] = {}
-        self._in_doubt: deque[_Moved] = deque(maxlen=_MOST_REMEMBERED)
+        self._in_doubt: dict[str, _Moved] = {}
+        """By where each went. A later file may take that name, once someone has cleared the folder."""
 
     def move(self, files: Verdicts) -> None:
         """A file that has changed since it was read stays, and so for now does one that is open for writing."""
@@ -47,7 +47,8 @@ class Mover:
             if not (folder := self._done if reason is None else self._aside):
                 continue
             if is_open := has_writer(file.key):
-                self._open[file] = reason
+                if present_version(file.key) == file.version:
+                    self._open[file] = reason
                 self._run.note(f"{file.name} is still open for writing, so it moves only once it is closed.")
                 continue
             with writing(folder):
@@ -57,8 +58,11 @@ class Mover:
                     self._run.counts["files moved"] += 1
                 else:
                     _reason_file(target).write_text(f"{scrub(reason)}\n", errors="replace")
-            if is_open is None:
-                self._in_doubt.append(_Moved(file, target))
+            self._in_doubt.pop(target, None)
+            if is_open is None and (status := _status(target)):
+                self._in_doubt[target] = _Moved(file, status.st_ino)
+            if len(self._in_doubt) > _MOST_REMEMBERED:
+                del self._in_doubt[next(iter(self._in_doubt))]
 
     def closed(self) -> Verdicts:
         """Takes the files that `move` left because they were open, and that no longer are as they were then."""
@@ -69,12 +73,13 @@ class Mover:
 
     def take_back_grown(self) -> None:
         """A writer that we could not see goes on writing wherever its file is moved."""
-        for moved in [moved for moved in tuple(self._in_doubt) if _size(moved.target) > moved.file.size]:
-            with writing(moved.file.key):
-                shutil.move(moved.target, _claim(moved.file.key))
-                _reason_file(moved.target).unlink(missing_ok=True)
-            self._in_doubt.remove(moved)
-            self._run.note(f"{moved.file.name} grew after it was moved, so it is back to be read again.")
+        for target, (file, inode) in self._in_doubt.copy().items():
+            if (status := _status(target)) and status.st_ino == inode and status.st_size > file.size:
+                with writing(file.key):
+                    shutil.move(target, _claim(file.key))
+                    _reason_file(target).unlink(missing_ok=True)
+                self._in_doubt.pop(target, None)
+                self._run.note(f"{file.name} grew after it was moved, so it is back to be read again.")
 
 
 def _move(file: File, wanted: str) -> str | None:
@@ -94,8 +99,11 @@ def _move(file: File, wanted: str) -> str | None:
         is_unchanged = present_version(file.key) == file.version
         os.unlink(file.key if is_unchanged else target)
         return target if is_unchanged else None
-    after = os.lstat(target)
-    if (after.st_size, after.st_mtime_ns) != (before.st_size, before.st_mtime_ns):  # written to at the last moment
+    after = _status(target)  # whoever reads that folder may have taken it already
+    if after and (after.st_size, after.st_mtime_ns) != (
+        before.st_size,
+        before.st_mtime_ns,
+    ):  # written to at the last moment
         os.replace(target, _claim(file.key))
         return None
     return target
@@ -110,10 +118,10 @@ def _claim(wanted: str) -> str:
             return name
 
 
-def _size(path: str) -> int:
+def _status(path: str) -> os.stat_result | None:
     with suppress(OSError):
-        return os.stat(path).st_size
-    return 0
+        return os.lstat(path)
+    return None
 
 
 def _reason_file(moved: str) -> Path:
