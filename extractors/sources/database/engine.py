@@ -78,6 +78,13 @@ class Engine(ABC):
         """Whether scanning it again is cheap and gives the same rows, so that they need no scratch space."""
         return False
 
+    def settled(self, statement: Statement, column: str) -> Statement | None:
+        """Keeps the cursor from passing rows that are not committed yet, where the server shows who is writing.
+
+        It may wait, and take a new snapshot. Returns a test of `column` that leaves the later rows to the next run.
+        """
+        return None
+
     def sorts_as_the_cursor(self, statement: Statement, column: str, kind: Kind) -> bool:
         """Whether ORDER BY `column`, which calls the statement's result `q`, gives the cursor's own order."""
         return kind not in (Kind.TEXT, Kind.ANY, Kind.OTHER)

@@ -19,6 +19,7 @@ from extractors.table.flatten import to_batch
 from extractors.table.text import as_text
 
 _ODD_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
+_RISING = (Kind.INTEGER, Kind.DECIMAL, Kind.FLOAT, Kind.LOCAL_TIME, Kind.ZONED_TIME)
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,9 @@ def narrow(statement: Statement, fields: Sequence[Field], engine: Engine) -> Nar
     conditions: list[Statement] = []
     if (bounds := Bounds.of(settings, run)) and bounds.column in named:
         conditions += _within(column(bounds.column), named[bounds.column].kind, bounds, dialect)
+    moves_cursor = run.cursor and run.cursor.remembering and run.acknowledges and not settings.lookback
+    if moves_cursor and (name := settings.cursor_column) and named[name].kind in _RISING:
+        conditions += filter(None, [engine.settled(_filtered(inner, conditions), column(name))])
     if share_by and dialect.hashed:
         share = dialect.hashed.format(column=column(share_by), count=run.shard.count)
         conditions.append(Statement.of(f"COALESCE({share}, 0) = {run.shard.index}"))
@@ -62,8 +66,7 @@ def narrow(statement: Statement, fields: Sequence[Field], engine: Engine) -> Nar
     sort_by = settings.cursor_column if wants_cursor_order(settings, run) else None
     if not conditions and not sort_by:
         return Narrowed(statement, share_by=share_by)
-    where = [part for index, test in enumerate(conditions) for part in (" AND (" if index else " WHERE (", test, ")")]
-    unsorted = Statement.of("SELECT * FROM (", inner, ") q", *where)
+    unsorted = _filtered(inner, conditions)
     nested = Statement.of(unsorted, f" ORDER BY {column(sort_by)}" if sort_by else "")
     is_ordered = sort_by and engine.sorts_as_the_cursor(unsorted, column(sort_by), named[sort_by].kind)
     return Narrowed(nested, bool(is_ordered), share_by)
@@ -79,6 +82,11 @@ def own_share(chunk: Chunk, column: str, shard: Shard) -> Batch:
     mixed = (mixed ^ mixed >> np.uint64(29)) * _ODD_MULTIPLIER
     sums = np.concatenate([np.zeros(1, np.uint64), np.cumsum(mixed)])
     return batch.filter((np.diff(sums[offsets]) >> np.uint64(32)) % np.uint64(shard.count) == shard.index)
+
+
+def _filtered(statement: Statement, conditions: Sequence[Statement]) -> Statement:
+    where = [part for index, test in enumerate(conditions) for part in (" AND (" if index else " WHERE (", test, ")")]
+    return Statement.of("SELECT * FROM (", statement, ") q", *where)
 
 
 def _within(column: str, kind: Kind, bounds: Bounds, dialect: Dialect) -> list[Statement]:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from datetime import date, datetime
@@ -26,7 +27,7 @@ from extractors.sources.database.engine import Engine, Field, Kind
 from extractors.sources.database.postgresql_copy import copied
 from extractors.sources.database.postgresql_login import log_in
 from extractors.sources.database.postgresql_rows import decode, selected
-from extractors.sources.database.statement import NESTING_COMMENT, QUOTED_NAME, STRING, Dialect, Statement
+from extractors.sources.database.statement import NESTING_COMMENT, QUOTED_NAME, STRING, Bound, Dialect, Statement
 from extractors.table.batch import Chunk
 
 _KINDS = {
@@ -42,6 +43,15 @@ _EXACT_LISTS = ("_numeric", "_json", "_jsonb", "_record", "")
 _SAME_ORDER_EACH_TIME = {"synchronize_seqscans": "off", "max_parallel_workers_per_gather": "0"}
 _UNMATCHED_EXPRESSION = ("42803", "42P10")  # in GROUP BY, or in the ORDER BY of a SELECT DISTINCT
 
+_SNAPSHOT = "SELECT pg_catalog.txid_current_snapshot()::text"
+_WRITERS = (
+    "SELECT DISTINCT virtualtransaction FROM pg_catalog.pg_locks WHERE mode = 'RowExclusiveLock' AND "
+    "relation >= 16384 AND (database, relation) IN "  # below that are the server's own catalogs
+    "(SELECT database, relation FROM pg_catalog.pg_locks WHERE pid = pg_catalog.pg_backend_pid())"
+)
+_STILL_OPEN = "SELECT pid FROM pg_catalog.pg_locks WHERE virtualtransaction = ANY($1::text[]) LIMIT 1"
+_WRITERS_SECONDS, _POLL_SECONDS = 60, 0.05
+
 _BY_STATE: dict[str, type[ExtractionError]] = {
     "42501": AccessDenied,
     "28": AccessDenied,
@@ -51,7 +61,7 @@ _BY_STATE: dict[str, type[ExtractionError]] = {
 _BY_WORDS: dict[str, type[ExtractionError]] = {
     "authentication|password|pg_hba|permission denied|role .* does not exist|not permitted|certificate": AccessDenied,
     "database .* does not exist": SourceNotFound,
-    "invalid (connection option|.* value)": InvalidConfig,
+    "invalid (connection option|.* value)|bad value for": InvalidConfig,
 }
 
 
@@ -69,15 +79,7 @@ class PostgreSql(Engine):
 
     def connect(self, tunnel: Endpoint | None, cleanup: ExitStack) -> None:
         self._connection = cleanup.enter_context(closing(log_in(self.address, tunnel, self.run)))
-        self._execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
-        session = {
-            "TimeZone": self.settings.timezone or "UTC",
-            "DateStyle": "ISO",
-            "IntervalStyle": "iso_8601",
-            "extra_float_digits": "3",
-            "standard_conforming_strings": "on",
-        }
-        self._set(session)
+        self._begin()
 
     def describe(self, statement: Statement) -> list[Field]:
         columns = self._execute(f"SELECT * FROM ({self._with_values(statement)}) q LIMIT 0").description or []
@@ -102,6 +104,18 @@ class PostgreSql(Engine):
         stored = "SELECT FROM pg_catalog.pg_class WHERE oid = to_regclass($1) AND relkind IN ('r', 'm')"
         return self._execute(stored, table).rowcount > 0
 
+    def settled(self, statement: Statement, column: str) -> Statement | None:
+        """A transaction draws its ids before it commits, so only those that are open now can still add lower ones."""
+        shape = self._execute(f"SELECT {column} FROM ({self._with_values(statement)}) q LIMIT 0").pgresult
+        if not (shape and shape.ftable(0)):  # one that is worked out, as now() is, may outrun any bound
+            return None
+        fields = self.describe(statement)
+        if not self._writers() and not self._renew_snapshot(statement, fields):
+            return None
+        [(highest,)] = self._execute(f"SELECT max({column})::text FROM ({self._with_values(statement)}) q")
+        self._renew_snapshot(statement, fields, after=self._writers())
+        return Statement.of(f"{column} <= ", Bound(highest), f" OR {column} IS NULL")
+
     def cancel(self) -> None:
         self._connection.cancel_safe(timeout=CANCEL_SECONDS)
 
@@ -111,8 +125,42 @@ class PostgreSql(Engine):
         if state := error.sqlstate:
             reason = " ".join(filter(None, (error.diag.message_primary, error.diag.message_detail)))
             return _BY_STATE.get(state) or _BY_STATE.get(state[:2], RequestRejected), reason
-        reason = re.sub(r"^(?s:.*?)FATAL: +", "", str(error).partition("\nMultiple connection attempts")[0])
+        refusal = re.search(r"FATAL: +(.*)", str(error))  # of several hosts, one that answered says the most
+        reason = refusal[1] if refusal else str(error).partition("\nMultiple connection attempts")[0]
         return next((kind for words, kind in _BY_WORDS.items() if re.search(words, reason)), SourceUnavailable), reason
+
+    def _begin(self) -> None:
+        self._execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+        session = {
+            "TimeZone": self.settings.timezone or "UTC",
+            "DateStyle": "ISO",
+            "IntervalStyle": "iso_8601",
+            "extra_float_digits": "3",
+            "standard_conforming_strings": "on",
+        }
+        self._set(session)
+
+    def _writers(self) -> list[str]:
+        """The open transactions that have written to a table which this one has read."""
+        return [transaction for (transaction,) in self._execute(_WRITERS)]
+
+    def _renew_snapshot(self, statement: Statement, fields: Sequence[Field], after: Sequence[str] = ()) -> bool:
+        """Once those transactions have ended. Returns whether any at all has since the last snapshot."""
+        earlier = self._execute(_SNAPSHOT).fetchall()
+        self._execute("ROLLBACK")
+        deadline = time.monotonic() + _WRITERS_SECONDS
+        while after and (still_open := self._execute(_STILL_OPEN, list(after)).fetchone()):
+            if time.monotonic() > deadline:
+                raise SourceUnavailable(
+                    f"PostgreSQL at {self.address}: a transaction (process {still_open[0] or 'none, as it is prepared'}"
+                    f") that writes to the table is still open after {_WRITERS_SECONDS} s, and the cursor could pass "
+                    "its rows. Run again once it has ended, or set LOOKBACK to find them later instead."
+                )
+            time.sleep(_POLL_SECONDS)
+        self._begin()
+        if self.describe(statement) != fields:  # its locks were given up meanwhile
+            raise SourceUnavailable(f"PostgreSQL at {self.address}: the columns changed as the run began.")
+        return self._execute(_SNAPSHOT).fetchall() != earlier
 
     def _execute(self, sql: str, *values: Any) -> psycopg.Cursor[Any]:
         """To ask for binary results is to use the protocol in which the server takes only one statement."""

@@ -32,7 +32,10 @@ _NOTHING_AMBIENT = {
 def log_in(address: Address, tunnel: Endpoint | None, run: Run) -> psycopg.Connection[Any]:
     text = _connection_string(address, tunnel, run)
     with _without_libpq_variables(run.hosted):
-        return psycopg.connect(text, autocommit=True, prepare_threshold=None, cursor_factory=psycopg.RawCursor)
+        try:
+            return psycopg.connect(text, autocommit=True, prepare_threshold=None, cursor_factory=psycopg.RawCursor)
+        except UnicodeError:
+            raise InvalidConfig("URL holds a host name that cannot be one, or text that is not UTF-8.") from None
 
 
 def _connection_string(address: Address, tunnel: Endpoint | None, run: Run) -> str:

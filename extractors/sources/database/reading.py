@@ -22,9 +22,10 @@ from extractors.table.batch import Chunk, Table
 def read(settings: DatabaseSettings, run: Run) -> Iterator[Table]:
     with ExitStack() as cleanup:
         engine, name, statement, fields = _prepare(settings, run, cleanup)
-        narrowed = narrow(statement, fields, engine)
-        with _explained(engine):  # to stop a query early, as MAX_RECORDS does, may end its snapshot
+        with _explained(engine):
+            narrowed = narrow(statement, fields, engine)
             table = narrowed.statement.scanned_table
+            # To stop a query early, as MAX_RECORDS does, may end its snapshot.
             can_reread = table and not settings.max_records and engine.can_reread(table)
 
         def chunks() -> Iterator[Chunk]:
@@ -50,7 +51,8 @@ def read(settings: DatabaseSettings, run: Run) -> Iterator[Table]:
 def check(settings: DatabaseSettings, run: Run) -> str:
     with ExitStack() as cleanup:
         engine, name, statement, fields = _prepare(settings, run, cleanup)
-        narrow(statement, fields, engine)
+        with _explained(engine):
+            narrow(statement, fields, engine)
         return f"{engine.title} answers, and {name} has the columns {listed(output_names(fields))}."
 
 

@@ -40,6 +40,7 @@ from extractors.table.batch import Chunk
 
 _SAMPLED_ROWS = 1000
 _MOST_BATCH_ROWS = 32_768
+_WAL_MODE = b"\2\2"
 _REAL_TYPE = re.compile("(?!.*(INT|CHAR|CLOB|TEXT|BLOB)).*(REAL|FLOA|DOUB).*", re.DOTALL)
 _ISO_TIME = "[0-9][0-9][0-9][0-9]-[0-9][0-9]-[0-9][0-9]*"
 
@@ -69,7 +70,8 @@ class Sqlite(Engine):
         self._encoding: str = self._adbc.fetch("SELECT encoding FROM pragma_encoding")[0][0]
         self._adbc.fetch("SELECT count(*) FROM sqlite_schema")  # the snapshot starts with the first read
         log = Path(f"{self._file.name}-wal")  # if it is empty now, the snapshot keeps all writes out of the file
-        self._pages_are_readable = self._encoding == "UTF-8" and not (log.exists() and log.stat().st_size)
+        is_same_file = os.path.samestat(os.fstat(self._file.fileno()), Path(self._file.name).stat())
+        self._held_version = self._version() if is_same_file and not (log.exists() and log.stat().st_size) else None
 
     def default_table(self) -> str:
         found = self._adbc.fetch(
@@ -92,7 +94,18 @@ class Sqlite(Engine):
         return [Field(name, Kind.ANY, alias=alias) for name, alias in zip(names, aliases, strict=True)]
 
     def rows(self, statement: Statement, fields: Sequence[Field]) -> Iterator[Chunk]:
-        table = statement.scanned_table if self._pages_are_readable else None
+        """No lock holds back a program that copies over the file, and a file that is taken as immutable has none."""
+        for chunk in self._chunks(statement, fields):
+            if self._held_version and self._held_version != self._version():
+                raise SourceUnavailable(f"{self.address} changed while it was being read.")
+            yield chunk
+
+    def _version(self) -> tuple[int, int]:
+        status = os.fstat(self._file.fileno())
+        return status.st_size, status.st_mtime_ns
+
+    def _chunks(self, statement: Statement, fields: Sequence[Field]) -> Iterator[Chunk]:
+        table = statement.scanned_table if self._held_version and self._encoding == "UTF-8" else None
         if table and (root := self._root_page(table)) and (stored := self._stored(table, root, fields)):
             for ids, records in Pages(self._file).records(root):
                 yield partial(sqlite_records.decode, ids, records, stored)
@@ -132,6 +145,8 @@ class Sqlite(Engine):
         if not isinstance(error, ERRORS):
             return None
         reason = re.sub(r"^.*\[SQLite\] (Failed to \w+( query)?: )?", "", re.split(r"\n[Qq]uery", str(error))[0])
+        if "write a readonly database" in reason and Path(f"{self._file.name}-journal").exists():
+            return SourceUnavailable, "a writer died in mid-transaction. Open the file once with sqlite3 to undo that"
         return next((kind for words, kind in _BY_WORDS.items() if re.search(words, reason)), RequestRejected), reason
 
     def _open(self, uri: str, cleanup: ExitStack) -> Adbc:
@@ -181,11 +196,19 @@ class Sqlite(Engine):
             raise SourceNotFound(f"There is no SQLite file at {name}.")
         # Reading a database in WAL mode makes files beside it, unless SQLite is told that nothing can change it.
         journals = (Path(f"{path}-{suffix}").exists() for suffix in ("wal", "journal"))
-        frozen = not any(journals) and (self.run.hosted or bool(os.statvfs(path).f_flag & os.ST_RDONLY))
+        frozen = not any(journals) and (self.run.hosted or _has_no_room_for_its_log(path))
         return f"{path.as_uri()}?mode=ro{'&immutable=1' if frozen else ''}"
 
 
 ENGINE = Sqlite
+
+
+def _has_no_room_for_its_log(path: Path) -> bool:
+    """A file in another mode can be locked even on a read-only mount, through which others' writes still show."""
+    if not os.statvfs(path).f_flag & os.ST_RDONLY:
+        return False
+    with path.open("rb") as file:
+        return file.read(20)[18:] == _WAL_MODE
 
 
 def _named(table: str) -> list[pa.Array]:

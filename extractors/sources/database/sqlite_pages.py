@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from extractors.clients.databases.values import CHUNK_BYTES, Wire
-from extractors.errors import MalformedInput
+from extractors.errors import MalformedInput, SourceUnavailable
 from extractors.table import arrays
 from extractors.table.arrays import Ints
 
@@ -58,7 +58,10 @@ class Pages:
     def _page(self, number: int) -> bytes:
         self._unread -= 1  # a sound file links to no page twice
         require(1 < number <= self._count and self._unread >= 0)
-        return os.pread(self._file, self._size, (number - 1) * self._size)
+        page = os.pread(self._file, self._size, (number - 1) * self._size)
+        if len(page) < self._size:
+            raise SourceUnavailable("The SQLite file shrank while it was being read.")
+        return page
 
     def _leaves(self, number: int, level: int) -> Iterator[bytes]:
         page = self._page(number)

@@ -11,7 +11,7 @@ from extractors.testing import run
 from tests.support.databases import PASSWORD, USER, postgres_server
 from tests.support.http import certificates  # noqa: F401
 from tests.support.relay import relay
-from tests.support.servers import wait_until
+from tests.support.servers import free_port, wait_until
 from tests.support.sql import SERVERS
 
 servers = pytest.mark.parametrize("db", SERVERS, indirect=True)
@@ -226,3 +226,32 @@ def test_postgresql_streams_over_verified_tls(certificates, tmp_path):  # noqa: 
         assert (list(map(len, columns["v"])), set(columns["ssl"])) == (list(range(900, 90_000, 900)), {1})
         with pytest.raises(AccessDenied, match="certificate"):
             run(convert, tmp_path, url=f"{url}{certificates / 'client.pem'}", query=query)
+
+
+@postgres_only
+def test_mistakes_in_a_login_are_not_taken_for_an_outage(db):
+    url = db.server.url
+    with pytest.raises(AccessDenied, match="password authentication failed"):
+        db.extract(
+            url=url.replace(f":{db.server.port}", f":{db.server.port},127.0.0.1:{free_port()}"), password="x" * 9
+        )
+    with pytest.raises(InvalidConfig, match="connect_timeout"):
+        db.extract(url=f"{url}?connect_timeout=soon")
+    with pytest.raises(InvalidConfig, match="host name"):
+        db.extract(url=url.replace("127.0.0.1", "db..invalid"))
+
+
+@servers
+def test_a_second_pass_reads_the_first_ones_snapshot(db, monkeypatch):
+    """The last row turns the column to text, so the table is read again."""
+    db.execute("create table THE_TABLE (v decimal(30, 1), filler text)")
+    db.insert(*["1.5, repeat('x', 60000)"] * 100, "12345678901234567890123.5, ''")
+    fetcher, passes = reading.Fetcher, []
+
+    def after_a_write(*given):
+        passes.append(db.insert("2.5, ''"))
+        return fetcher(*given)
+
+    monkeypatch.setattr(reading, "Fetcher", after_a_write)
+    assert db.extract().columns["v"] == ["1.5"] * 100 + ["12345678901234567890123.5"]
+    assert len(passes) == 2

@@ -1,7 +1,11 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
-from extractors.errors import InvalidConfig, MalformedInput
+from extractors.errors import InvalidConfig, MalformedInput, SourceUnavailable
+from extractors.sources.database.postgresql import PostgreSql
 from tests.support.relay import relay
+from tests.support.servers import wait_until
 from tests.support.sql import INSTALLED, SERVERS
 
 
@@ -201,3 +205,58 @@ def test_the_querys_own_order_survives_a_filter_on_the_server(db):
     db.readings(*(reading(number, number) for number in (2, 0, 3, 1)))
     query = "select * from THE_TABLE order by id desc -- newest first"
     assert db.extract(query, cursor_column="id", start=1).columns["id"] == [3, 2, 1]
+
+
+@pytest.fixture
+def slow_writer(db):
+    """Row 2 is not committed yet, and rows 1 and 3 are."""
+    db.execute("create table THE_TABLE (id serial, time timestamptz default clock_timestamp())")
+    db.insert("default")
+    with db.server.connect() as writer:
+        writer.execute(db.sql("begin; insert into THE_TABLE default values"))
+        db.insert("default")
+        yield writer
+
+
+@pytest.mark.parametrize("db", ["postgres"], indirect=True)
+@pytest.mark.parametrize("cursor", ["id", "time"])
+def test_the_cursor_passes_no_row_that_commits_late(db, slow_writer, cursor):
+    def is_waiting():
+        return db.execute("select 1 from pg_stat_activity where query like 'SELECT pid FROM pg_catalog.pg_locks%'")
+
+    with ThreadPoolExecutor(1) as pool, db.server.connect() as next_writer:
+        first_run = pool.submit(new_ids, db, cursor)
+        wait_until(lambda: first_run.done() or is_waiting())
+        next_writer.execute(db.sql("begin; insert into THE_TABLE default values"))
+        db.insert("default")
+        slow_writer.execute("commit")
+        assert first_run.result() == [1, 2, 3]
+        next_writer.execute("commit")
+    assert new_ids(db, cursor) == [4, 5]
+
+
+@pytest.mark.parametrize("db", ["postgres"], indirect=True)
+def test_a_writer_that_never_ends_holds_up_only_a_run_that_could_miss_its_rows(db, slow_writer, monkeypatch):
+    monkeypatch.setattr("extractors.sources.database.postgresql._WRITERS_SECONDS", 0)
+    with pytest.raises(SourceUnavailable, match=rf"process {slow_writer.info.backend_pid}\).*LOOKBACK"):
+        new_ids(db, "id")
+    assert db.extract(cursor_column="id").columns["id"] == [1, 3]
+    db.execute("create table THE_TABLE_other as select 9 as id")
+    assert new_ids(db, "id", query="select * from THE_TABLE_other", state_url=db.folder / "other.json") == [9]
+    by_the_clock = {"query": "select id, now() as time from THE_TABLE", "state_url": db.folder / "clock.json"}
+    assert new_ids(db, **by_the_clock) == [1, 3]
+    assert new_ids(db, "id", lookback=5) == [1, 3]
+    slow_writer.execute("commit")
+    assert new_ids(db, "id", lookback=5) == [2]
+
+
+@pytest.mark.parametrize("db", ["postgres"], indirect=True)
+@pytest.mark.parametrize(("rows", "expected"), [((), []), ((reading("null", 0), reading(1, 1)), [1])])
+def test_a_commit_as_the_run_begins_leaves_later_rows_and_hides_no_null(db, monkeypatch, rows, expected):
+    db.readings(*rows)
+    writers, numbers = PostgreSql._writers, iter([2, 3])
+    with monkeypatch.context() as patch:
+        patch.setattr(PostgreSql, "_writers", lambda self: db.insert(reading(next(numbers), 2)) or writers(self))
+        result = db.extract(cursor_column="id", state_url=db.folder / "state.json", on_bad_record="reject")
+    assert (result.columns["id"], len(result.rejects)) == ([*expected, 2], len(expected))
+    assert new_ids(db, "id", on_bad_record="reject") == [3]

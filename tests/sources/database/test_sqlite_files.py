@@ -1,14 +1,23 @@
+import os
 import random
 import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from extractors.errors import AccessDenied, AmbiguousInput, MalformedInput, RequestRejected, SourceNotFound
+from extractors.errors import (
+    AccessDenied,
+    AmbiguousInput,
+    MalformedInput,
+    RequestRejected,
+    SourceNotFound,
+    SourceUnavailable,
+)
 from extractors.sources.database import convert, sqlite_pages, sqlite_records, sqlite_rows
 from extractors.testing import Result, run
 from tests.support.files import ROOT, T0, cli
@@ -240,3 +249,45 @@ def test_damaged_pages_are_malformed_or_harmless(worn):
             except MalformedInput:
                 refusals += 1
     assert refusals > 20
+
+
+@pytest.mark.parametrize("change", [lambda data: data[: len(data) // 2], lambda data: data.replace(b"last", b"next")])
+def test_a_file_that_is_copied_over_in_mid_run_is_not_read_as_a_mix(worn, tmp_path, monkeypatch, change):
+    records, data = sqlite_pages.Pages.records, worn.path.read_bytes()
+    os.utime(worn.path, (0, 0))
+    monkeypatch.setattr(
+        sqlite_pages.Pages, "records", lambda *given: worn.path.write_bytes(change(data)) and records(*given)
+    )
+    with pytest.raises(SourceUnavailable, match="while it was being read"):
+        run(convert, tmp_path / "out", source=worn.path, query="select n, note from t")
+
+
+@pytest.mark.parametrize("mount_flags", [0, os.ST_RDONLY])
+def test_writers_wait_even_if_the_file_is_mounted_read_only(worn, tmp_path, monkeypatch, mount_flags):
+    records, errors = sqlite_pages.Pages.records, []
+    script = "import sqlite3, sys; sqlite3.connect(sys.argv[1], timeout=0).executescript('delete from t')"
+
+    def after_a_write(*given):
+        errors.append(subprocess.run([sys.executable, "-c", script, worn.path], capture_output=True).stderr)
+        return records(*given)
+
+    monkeypatch.setattr(sqlite_pages.Pages, "records", after_a_write)
+    monkeypatch.setattr(os, "statvfs", lambda _: SimpleNamespace(f_flag=mount_flags))
+    assert run(convert, tmp_path / "out", source=worn.path, query="select n from t").table.num_rows == 2573
+    assert b"database is locked" in errors[0]
+
+
+def test_a_file_in_wal_mode_on_a_read_only_mount_gets_no_files_beside_it(plant, tmp_path, monkeypatch):
+    plant.execute("pragma journal_mode = wal")
+    monkeypatch.setattr(os, "statvfs", lambda _: SimpleNamespace(f_flag=os.ST_RDONLY))
+    assert run(convert, tmp_path / "out", source=plant.path).columns["n"] == [7]
+    assert {path.name for path in tmp_path.iterdir()} == {plant.path.name, "out"}
+
+
+def test_the_half_written_pages_of_a_writer_that_died_are_not_read(worn, tmp_path):
+    script = "import os, sqlite3, sys; c = sqlite3.connect(sys.argv[1]); c.execute('pragma cache_size = 5'); "
+    subprocess.run([sys.executable, "-c", f"{script}c.execute('update t set psi = -1'); os._exit(0)", worn.path])
+    with pytest.raises(SourceUnavailable, match="a writer died"):
+        run(convert, tmp_path / "out", source=worn.path)
+    worn.execute("select count(*) from t")
+    assert -1 not in run(convert, tmp_path / "out", source=worn.path).columns["psi"]
