@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from itertools import pairwise
 
-from extractors.formats.rows import EPOCH_DIGITS, NUMBER, TIME, Row
+from extractors.formats.rows import EPOCH_DIGITS, NUMBER, TEXT, TIME, Row, is_fault
 
 COUNTED_AS = "total and footer lines skipped"
 
@@ -12,12 +12,16 @@ _TOTALS = (
     r"(?:grand |sub-? ?)?totals?|sums?|summe|gesamt(?:summe)?|totale|totaal|total général"
     r"|end[ _]of[ _][a-z_ ]+|[0-9][0-9,.]* (?:rows?|records?|samples?)(?:\(s\))?(?: [a-z].*)?"
 )
-_STATISTICS = r"averages?|avg|mean|median|min(?:imum)?|max(?:imum)?|std|st(?:d|andard)?[ .]*dev(?:iation)?|mittelwert"
-_SIGN_OFFS = (
-    "end|ende|eof|count|rows|records|samples|number of|summary|statistics|sources?|quelle|notes?|copyright|©"
-    "|confidential|(?:[a-z]+ ){0,2}(?:generated|exported|printed|created|downloaded|completed?|completion|finished"
-    "|stopped|ended)"
+_STATISTICS = (
+    r"averages?|avg|mean|median|min(?:imum)?|max(?:imum)?|std|st(?:d|andard)?[ .]*dev(?:iation)?|mittelwert"
+    "|count|rows|records|samples|number of"
 )
+_SIGN_OFFS = (
+    "end|ende|eof|summary|statistics|sources?|quelle|notes?|copyright|©|confidential"
+    "|(?:(?:report|export|file|data|log|logging|query|test|measurement|acquisition|recording) )?"
+    "(?:generated|exported|printed|created|downloaded|completed?|completion|finished|stopped|ended)"
+)
+_FIGURES = re.compile(rf"(?i)\W*(?:{_TOTALS}|{_STATISTICS})(?:\W.*)?")
 _PLAIN = re.compile(rf"(?i)\W*(?:{_TOTALS})\W*")
 # Python and Arrow both read this one.
 LABEL = rf"(?i:[^\w©]*(?:{_TOTALS}|{_STATISTICS}|{_SIGN_OFFS})(?:\W.*)?)|[-=_*+|: ]*[-=_*]{{3}}[-=_*+|: ]*"
@@ -39,16 +43,21 @@ def is_footer(row: Row, anchor: int | None, is_timed: bool, fits: bool = True) -
     line = " ".join(row.cells).strip()
     if not fits and (is_rule(line) or (row.values < 2 and " " in line and _PLAIN.fullmatch(line))):
         return True
-    if anchor is None or row.kind(anchor) >= NUMBER or not line:
+    if anchor is None or row.kind(anchor) >= NUMBER or not line or (fits and not is_timed):
         return False
-    place, label = next((index, cell) for index, cell in enumerate(row.cells) if cell)
-    if place == anchor or (row.filled == 1 and (not fits or (is_timed and ":" in label)) and " " in label):
-        words = _LABEL if is_timed or not fits else _PLAIN
-    elif is_timed and place < anchor and TIME not in row.kinds:
-        words = _PLAIN  # in another column, `Max` is as likely the name in a record that has lost its time
-    else:
+    (place, label), *others = ((index, cell) for index, cell in enumerate(row.cells) if cell)
+    if is_rule(line) or _PLAIN.fullmatch(line):  # aligned columns split `(2 rows)`
+        return is_timed or place == anchor
+    if not others:
+        return (place == anchor or ": " in label) and is_label(label)
+    if (label.endswith(":") or not fits) and place == anchor and len(others) == 1:
+        return is_label(label)
+    # Words or a time beside the label make it a record, such as a job that is `completed`.
+    has_words = any(row.kind(index) == TEXT and not is_fault(cell) for index, cell in others)
+    if has_words or _has_time(row) or place > anchor:
         return False
-    return bool(words.fullmatch(label) or _PLAIN.fullmatch(line))  # aligned columns split `(2 rows)`
+    # In another column than the time's, `Max` is as likely the name in a record that has lost its time.
+    return bool(_FIGURES.fullmatch(label) if place == anchor else is_timed and _PLAIN.fullmatch(label))
 
 
 def without_footer(rows: Sequence[Row]) -> Sequence[Row]:
@@ -67,8 +76,8 @@ def without_footer(rows: Sequence[Row]) -> Sequence[Row]:
 
 def _is_dated(rows: Sequence[Row], index: int) -> bool:
     """Whether a row has a time and the width of the one before it, as a record that starts with `max` would."""
-    row = rows[index]
-    has_time = TIME in row.kinds or any(
-        len(cell) >= EPOCH_DIGITS and cell[:EPOCH_DIGITS].isdigit() for cell in row.cells
-    )
-    return has_time and index > 0 and len(rows[index - 1].cells) == len(row.cells)
+    return _has_time(rows[index]) and index > 0 and len(rows[index - 1].cells) == len(rows[index].cells)
+
+
+def _has_time(row: Row) -> bool:
+    return TIME in row.kinds or any(len(cell) >= EPOCH_DIGITS and cell[:EPOCH_DIGITS].isdigit() for cell in row.cells)

@@ -14,7 +14,7 @@ from extractors.errors import AmbiguousInput, InvalidConfig, shown
 from extractors.formats.footers import without_footer
 from extractors.formats.heading import Heading
 from extractors.formats.levels import find_levels
-from extractors.formats.rows import EMPTY, NUMBER, TEXT, TIME, Row, is_fault, plain_header, typical_rows
+from extractors.formats.rows import EMPTY, NUMBER, TEXT, TIME, Row, is_fault, kind_of, plain_header, typical_rows
 from extractors.formats.series import HEADER_ADVICE, doubtful_first_row, names_a_series
 from extractors.table import numbers
 from extractors.table.names import unique_names
@@ -23,6 +23,7 @@ from extractors.table.units import bare_unit, is_unit
 
 _REMARKS = re.compile(r"(?i)\b(?:comment|note|remark|event|marker|attached|detached|connected|stopped|end of file)s?\b")
 _ZONE_LINE = re.compile(r"(?i)time[ _]?zone|zeitzone|utc[ _]offset")
+_OFFSET = re.compile(r"\s[+-](?:0?[1-9]|1[0-4])(?:[:.]?[0-9]{1,2})?$")
 _ROWS_THAT_SHOW_THE_BODY = 20
 _MOST_ROWS_BELOW_HEADER = 3
 
@@ -58,7 +59,9 @@ def find_heading(rows: Sequence[Row], name: str, header: int | None = None, head
     return replace(
         heading,
         filled=frozenset(index for index, cells in enumerate(zip(*data, strict=True)) if any(cells)),
-        zone=next((line for line in above if _ZONE_LINE.search(line) and names_a_zone(line)), None),
+        zone=next(
+            (line for line in filter(_ZONE_LINE.search, above) if names_a_zone(line) or _OFFSET.search(line)), None
+        ),
         is_timed=body.timed or is_time_name(anchor_name),
     )
 
@@ -87,10 +90,18 @@ def _heading_of_levels(rows: Sequence[Row], header: int | None, body: _Body) -> 
     if not levels or (header is not None and levels.rows.start):
         return None
     top, below = start + levels.rows.start, start + levels.rows.stop
+    if _recurs(rows[below - 1], rows[end : end + _ROWS_THAT_SHOW_THE_BODY], body.anchor):
+        return None  # a record that has lost its time
     heading = _heading_at([*rows[: below - 1], Row(levels.names), *rows[below:]], below - 1, body)
     if any(row.filled and not row.is_comment for row in rows[heading.first_data : end]):
         return None
     return replace(heading, header=top, written=(*(tuple(row.cells) for row in rows[top:below]), *heading.written[1:]))
+
+
+def _recurs(row: Row, below: Sequence[Row], anchor: int) -> bool:
+    """Whether a word of the row comes again in its column of the records."""
+    pairs = (zip(row.cells, other.cells, strict=False) for other in below if other.kind(anchor) >= NUMBER)
+    return any(own == cell and kind_of(own) == TEXT for cells in pairs for own, cell in cells)
 
 
 def _find_body(rows: Sequence[Row]) -> _Body:
@@ -276,7 +287,7 @@ def _belongs_to_header(row: Row, body: _Body, header_rows: int) -> bool:
         return False
     if all(set(cell) <= set("-=_:") for cell in row.cells):
         return body.timed or all(len(cell) > 1 for cell in row.cells)
-    if row.is_types:
+    if row.is_types and row.kind(body.anchor) == TEXT:
         return True
     unit_cells = [row.cells[column] for column in body.value_columns if column < len(row.cells) and row.cells[column]]
     if any(kind >= NUMBER and cell != "1" for cell, kind in zip(row.cells, row.kinds, strict=True)):

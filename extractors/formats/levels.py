@@ -64,7 +64,8 @@ def _under_groups(rows: Sequence[Row], index: int, time: int, width: int) -> Lev
             are_merged or (len(set(groups)) < len(groups) and not are_units)
         )
     else:
-        is_header = bool(groups[:1] != [""] and not are_units and _is_level(lower, time + 1, width, is_lowest=True))
+        are_groups = groups[:1] != [""] and upper.filled > 1  # one alone may be a title
+        is_header = are_groups and not are_units and _is_level(lower, time + 1, width, is_lowest=True)
     if not is_header or not groups or any(map(is_fault, words)):
         return None
     joined = _joined([upper.cells, lower.cells])

@@ -31,7 +31,7 @@ def names_a_series(rows: Sequence[Row], name: str) -> bool:
     else:
         is_even = len(series) > 2 and len(steps) == 1 and steps != {0}
         is_unlike = is_even and not any(len(numbers) == len(series) and len(_steps(numbers)) == 1 for numbers in others)
-        is_plain = all(len(numbers) < len(series) for numbers in others)  # such as fractions under wavelengths
+        is_plain = False  # wavelengths, or a first record of round numbers
     if is_unlike and not is_plain:
         raise doubtful_first_row(first, name)
     return is_unlike

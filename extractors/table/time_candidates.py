@@ -87,6 +87,8 @@ def _ending(samples: Samples, names: Names) -> list[str]:
     endings = [value for name in following for value in samples.values(name)]
     if not endings or not all(map(_CLOCK_ENDING.fullmatch, endings)):
         return []
+    if all(re.fullmatch("[+-]1...", value) for value in endings) and not time_names.may_name_a_zone_column(*following):
+        return []  # such as a change of -1200
     return following if form_of(f"{samples.values(names[-1])[0]} {endings[0]}") else []
 
 
@@ -122,35 +124,43 @@ def _belongs(samples: Samples, time: Names, name: str, part: Part, is_first: boo
     times, counted, valid = _first_rows(samples, time, name, part)
     if not len(times) or (is_first and not _lacks(samples, time, times, part, all_zero=not counted.any())):
         return False
-    is_plain = part.packed or time_names.is_plain_part(name, time[0]) or time_names.split_seconds(time[-1], name)
+    is_plain = part.packed or time_names.is_plain_part(name, time[0], samples.own)
     is_in_series = not is_first or (len(time) > 1 and _is_calendar(samples, time))
+    if part.unit > SECOND:
+        valid &= (counted % part.unit == 0) | part.packed  # 7.5 hours are an amount
     verdict: bool | None
     if valid.mean() <= 0.8:
         verdict = None if is_plain and part.span == DAY and len(set(times)) < len(times) else False
-    elif is_plain or (is_in_series and not time_names.may_be_measured(name, samples.own)):
-        verdict = True
+    elif is_plain or time_names.split_seconds(time[-1], name):
+        hours = [other for other in samples.own if time_names.part_named(other, time[0]) == "hour"]
+        verdict = part.span != DAY or sum(time_names.is_plain_part(other, time[0]) for other in hours) < 2 or None
+    elif not valid.all() or time_names.is_measured(name, samples.own):
+        verdict = False
     else:
-        verdict = bool(valid.all()) and _runs_as_a_clock(times, counted, part.span)
+        verdict = _runs_as_a_clock(times, counted, part.span, is_in_series)
     if verdict is None:
         raise AmbiguousInput(
-            f"Rows share the time in {shown(','.join(time))}, and {shown(name)} may hold the rest of it. Set "
-            f"TIMESTAMP_COLUMN to {shown(','.join((*time, name)))} if it does (with TIMESTAMP_FORMAT if it is spelled "
-            f"oddly), and else to {shown(','.join(time))}."
+            f"{shown(name)} may be a value of its own, or the rest of the time in {shown(','.join(time))}. Set "
+            f"TIMESTAMP_COLUMN to {shown(','.join((*time, name)))} to join them (with TIMESTAMP_FORMAT if it is "
+            f"spelled oddly), and else to {shown(','.join(time))}."
         )
     return verdict
 
 
-def _runs_as_a_clock(times: list[str], counted: arrays.Ints, span: int) -> bool | None:
-    """Whether the part moves one way among rows that share a time. None where too few of them show it."""
+def _runs_as_a_clock(times: list[str], counted: arrays.Ints, span: int, is_in_series: bool) -> bool | None:
+    """Only even steps prove it. None where it might, since latencies listed by percentile rise within a second too."""
     tied, steps = np.array([earlier == later for earlier, later in pairwise(times)], np.bool_), np.diff(counted)
-    moves = steps[tied & (steps != 0)]
+    moves, sizes = steps[tied & (steps != 0)], set((steps % span).tolist()) - {0}
+    if is_in_series:
+        return (len(sizes) == 1 and np.count_nonzero(steps) >= _STEPS_THAT_SHOW_A_CLOCK) or None
     if not len(moves) or moves.min() < 0 < moves.max():
         return False
-    if len(moves) >= _STEPS_THAT_SHOW_A_CLOCK or (len(steps) > 1 and len(set((steps % span).tolist())) == 1):
-        return True
-    if moves[0] < 0 or 3 * len(moves) < len(steps):
+    if len(sizes) == 1 and len(moves) > 1:
+        return len(moves) >= _STEPS_THAT_SHOW_A_CLOCK or None
+    if 3 * len(moves) < len(steps):
         return False  # as a measurement's rare ties would fall by chance
-    return 2 * int(counted.max()) >= span or None
+    is_one_long_run = len(moves) >= max(_STEPS_THAT_SHOW_A_CLOCK, 0.9 * len(steps))
+    return None if is_one_long_run or 2 * int(counted.max()) >= span else False
 
 
 def _first_rows(samples: Samples, time: Names, name: str, part: Part) -> tuple[list[str], arrays.Ints, arrays.Mask]:

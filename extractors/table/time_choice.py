@@ -181,14 +181,15 @@ class _Reader(Samples):
         header = " ".join(f"{name} {self.unit(name)}" for name in reading.columns).strip()
         if has_dates and (offset := time_names.stated_offset(header)):
             return replace(reading, offset=offset)
-        places = [(f"The header {shown(header)}", header)]
-        places += [(f"The line {shown(batch.zone)}", batch.zone) for batch in self.head if batch.zone]
-        for name in filter(self._is_cells, self.following(reading.columns[-1])):
-            if len(zones := set(self.values(name))) <= _ZONES_OF_ONE_PLACE and all(map(time_names.is_zone, zones)):
-                places += [(f"The column {shown(name)}, with {shown(zone)},", zone) for zone in sorted(zones)]
-        for place, text in places:
-            if time_names.names_a_zone(text):
-                raise AmbiguousInput(f"{place} names a time zone. Set TIMEZONE to its IANA name.")
+        places = [f"The header {shown(header)}"] if time_names.names_a_zone(header) else []
+        if not time_names.says_utc(header):
+            places += [f"The line {shown(batch.zone)}" for batch in self.head if batch.zone]
+            for name in filter(time_names.may_name_a_zone_column, self.following(reading.columns[-1])):
+                zones = sorted(set(self.values(name))) if self._is_cells(name) else []
+                if 0 < len(zones) <= _ZONES_OF_ONE_PLACE and all(map(time_names.is_zone, zones)):
+                    places.append(f"The column {shown(name)}, with {shown(zones[0])},")
+        if places:
+            raise AmbiguousInput(f"{places[0]} names a time zone. Set TIMEZONE to its IANA name.")
         return reading
 
     def _is_cells(self, name: str) -> bool:

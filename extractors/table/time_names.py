@@ -27,17 +27,20 @@ _UNIT_WORDS = {
 _UNIT_OF_WORD = {word: unit for unit, words in _UNIT_WORDS.items() for word in words.split()}
 # Before the bar, names that can only be that part of a time; after it, those that may be a measurement.
 _PART_WORDS = {
-    "hour": "hour hh stunde heure hora | hr h he",
+    "hour": "hour stunde heure hora | hh hr h he",
     "hhmm": "hhmm hrmn hourminute |",
     "hhmmss": "hhmmss |",
-    "minute": "minute | minutes min mins mn mi mm",
-    "second": "second | seconds sec secs ss s",
+    "minute": "| minute minutes min mins mn mi mm",
+    "second": "| second seconds sec secs ss s",
     "millisecond": "millisecond millitm | milliseconds millisec millis msec msecs ms",
     "microsecond": "microsecond | microseconds microsec micros usec usecs us µs μs",
     "nanosecond": "nanosecond | nanoseconds nanosec nanos nsec nsecs ns",
 }
 _PART_OF_WORD = {word: part for part, words in _PART_WORDS.items() for word in words.replace("|", "").split()}
 _PLAIN_PARTS = {word for words in _PART_WORDS.values() for word in words.partition("|")[0].split()}
+_PARTS_IN_A_ROW = re.compile(
+    r"\b(?:hh (?:mm|mi|mn)|hr (?:min|mn)|(?:hour|hr) minute|hour min(?= sec))(?: (?:second|sec|ss))?\b"
+)
 _PART_QUALIFIERS = {"ending", "beginning", "of", "day", "local", "utc", "gmt"}
 _YEARS = {"year", "yr", "yyyy", "yy", "jahr", "année", "año"}
 _MONTHS = {"month", "mo", "mon", "mm", "monat", "mois", "mes"}
@@ -99,14 +102,15 @@ def part_named(name: str, time: str) -> str | None:
     return _PART_OF_WORD.get(_part_word(name, time))
 
 
-def is_plain_part(name: str, time: str) -> bool:
-    return _part_word(name, time) in _PLAIN_PARTS
+def is_plain_part(name: str, time: str, names: Sequence[str] = ()) -> bool:
+    """By itself, or because its neighbours among `names` spell a clock with it, as in `hh,mm` or `hr,min,sec`."""
+    clock = _PARTS_IN_A_ROW.search(" ".join(_part_word(other, time) for other in names))
+    return _part_word(name, time) in _PLAIN_PARTS.union(clock[0].split() if clock else ())
 
 
-def may_be_measured(name: str, others: Sequence[str]) -> bool:
-    """Whether a part's name is in doubt even after an hour or a minute: rain in `mm`, or `min` beside `max`."""
-    words, other_words = _words(name), [_words(other) for other in others]
-    return (words == ["mm"] and ["hh"] not in other_words) or (words == ["min"] and ["max"] in other_words)
+def is_measured(name: str, others: Sequence[str]) -> bool:
+    """Unless it spells a clock with its neighbours: rain in `mm`, or `min` beside `max`."""
+    return _words(name) == ["mm"] or (_words(name) == ["min"] and ["max"] in map(_words, others))
 
 
 def split_seconds(whole: str, fraction: str) -> bool:
@@ -138,6 +142,14 @@ def stated_offset(header: str) -> int | None:
     """The minutes ahead of UTC that a header such as `Date Time, GMT-04:00` gives. A place after them has summers."""
     found = _OFFSET.search(header)
     return int(f"{found[1]}1") * (int(found[2]) * 60 + int(found[3] or 0)) if found else None
+
+
+def says_utc(header: str) -> bool:
+    return re.search(r"(?i)(?<![a-z])(?:utc|gmt|zulu)(?![a-z])", header) is not None
+
+
+def may_name_a_zone_column(name: str) -> bool:
+    return re.search(r"(?i)zone|tz|offset|utc|gmt|^column_[0-9]+$", name) is not None
 
 
 def is_zone(cell: str) -> bool:

@@ -78,6 +78,7 @@ EXPORTS = {
         {},
         {"site": ["x", "y"], "p.1": [1, 2], "p.2": [3, 4]},
     ),
+    "titled.csv": (f",Run 7,\n,a,b\n{ONE},1,3\n{TWO},2,4\n", {}, {"a": [1, 2], "b": [3, 4]}),
     "merged.csv": (f"Time,Pump,\n,P,T\n,bar,K\n{ONE},1,3\n{TWO},2,4\n", {}, {"Pump.P": [1, 2], "Pump.T": [3, 4]}),
     "two scales.csv": (f"Time,T,T\n,degC,degF\n{ONE},1,3\n{TWO},2,4\n", {}, {"T": [1, 2], "T_2": [3, 4]}),
     "total first.csv": (
@@ -157,6 +158,12 @@ def test_rows_without_values_are_neither_header_nor_units(text, first_column, tm
         ("a.csv", "kind,time\nsum,1715673600\nsum,1715673601\ntotal,1715673602,5\n", 4),
         ("a.csv", f"time,a,b\n{ONE},1\n{ONE},1\n{TWO},1\n{TWO},1,2\n", 2),
         ("a.csv", f"time,a,event\n{ONE},1,\n{ONE},1,\n{TWO},1.", 4),
+        ("a.csv", f"time,job,a\n{ONE},x,2\nCompleted,y,8\n{TWO},z,4\n", 3),
+        ("a.csv", f"time,a\n{ONE},2\n{TWO},4\nEnd,8\n", 4),
+        ("a.csv", f"time,a\n{ONE},2\n{TWO},4\n---,3,4\n", 4),
+        ("a.csv", f"time,a,b\n{ONE},1,2\nsensor stopped,,\n{TWO},3,4\n", 3),
+        ("a.csv", f"kind,time,a\nmax temp,{ONE},1\nmin temp,{TWO},2\nmax temp", 4),
+        ("a.csv", f"time,s,s,a\n,on,off,\n{ONE},on,on,3\n{TWO},on,off,3\n", 2),
         ("a.json", f'{{"time":"{ONE}"}}\n{{"time":"{TWO}","a', 2),
         ("a.jsonl", f'[INFO] started\n{{"time":"{ONE}"}}\n', 1),
         ("a.jsonl", f'{{"time":"{ONE}","a":1NaN}}\n', 1),
@@ -177,6 +184,8 @@ def test_a_second_table_is_never_put_under_the_names_of_the_first(tmp_path):
     [
         "Country,2020\nFrance,15\nSpain,3\n",
         "name,1,2,3\nann,15,25,7\nbob,3,4,9\n",
+        "a,0,50,100\nb,,20,70\nc,3,,2\n",
+        "Sample,400,410,420\nA,0.1,0.2,0.1\nB,0.3,0.4,0.2\n",
         "0,1,2\n0.5,1.5,2.5\n",
         "Type\tEvent\tTime\tComment\n1\tstarted\t0\t\n\nTime (s)\ta\tb\n0\t1\t2\n1\t1\t2\n2\t1\t2\n",
     ],
@@ -192,7 +201,6 @@ def test_a_doubtful_start_asks_for_the_header_row(text, tmp_path):
         ("Country,2020,2021\nFrance,15,25\nSpain,3,2000\n", ["Country", "2020", "2021"]),
         ("Census\n\n,Code,2020,2010\nFrance,FR,1.5,25\nSpain,ES,3,4\n", ["column_1", "Code", "2020", "2010"]),
         ("Country,1/22/20,1/23/20\nFrance,15,25\nSpain,3,4\n", ["Country", "1/22/20", "1/23/20"]),
-        ("Sample,400,410,420\nA,0.1,0.2,0.1\nB,0.3,0.4,0.2\n", ["Sample", "400", "410", "420"]),
         ("ann,1990,1995\nbob,1985,1999\n", ["column_1", "column_2", "column_3"]),
         ("ann,1,2,3\nbob,4,5,6\n", ["column_1", "column_2", "column_3", "column_4"]),
     ],
@@ -205,6 +213,24 @@ def test_a_series_unlike_the_rows_below_it_is_their_header(text, names, tmp_path
 def test_rows_may_leave_out_the_words_that_others_end_in(tmp_path):
     text = f"time,a,alarm\n{ONE},1\n{ONE},2,high\n{TWO},3\n"
     assert extract(tmp_path, "a.csv", text).columns["alarm"] == [None, "high", None]
+
+
+@pytest.mark.parametrize(
+    ("text", "settings"),
+    [
+        (f"due,made,a\n{ONE},{ONE},1\nCompleted,{TWO},2\n{TWO},{TWO},3\n", {"timestamp_column": "made"}),
+        ("id,ts,a\n1,1715673600,1\nTotal,1715673601,2\n3,1715673602,3\n", {}),
+        ("id,t,a\n1,0,1\nSum,1,2\n3,2,3\n", ORIGIN),
+        (f"done,task,a\n{ONE},x,1\nnot finished,y,2\n{TWO},z,3\n", NOW),
+    ],
+)
+def test_a_record_is_no_footer_for_one_word_in_it(text, settings, tmp_path):
+    assert extract(tmp_path, "a.csv", text, **settings).columns["a"] == [1, 2, 3]
+
+
+def test_a_first_record_is_no_row_of_types(tmp_path):
+    text = "window,side,a\n30s,long,\n60s,short,1\n5d,long,2\n"
+    assert extract(tmp_path, "a.csv", text, **NOW).columns["a"] == [None, 1, 2]
 
 
 def test_a_table_of_statistics_is_no_footer(tmp_path):

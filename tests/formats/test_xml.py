@@ -101,7 +101,7 @@ def test_one_record(read, xml):
 
 @pytest.mark.parametrize("count", [2, 3000])
 def test_kinds_of_record_that_name_their_time_alike_make_one_table(tmp_path, count):
-    xml = f'<l><all>{"".join(records(count))}</all><events><e {A} why="hot"/><e {B}/></events></l>'
+    xml = f'<l>{"".join(records(count))}<e {A} why="hot"/><e {B}/></l>'
     found = extract(tmp_path, "a.xml", xml).columns
     assert {name: values[-3:] for name, values in found.items()} == {
         "timestamp": [T0 + (count - 1) * SECOND, *TWO],
@@ -118,6 +118,11 @@ def test_a_kind_that_first_shows_far_into_the_file_must_be_named(tmp_path, monke
     with pytest.raises(AmbiguousInput, match=r"'l/s', 'l/e'\. Set RECORDS_PATH .* to 's,e'"):
         extract(tmp_path, "a.xml", xml)
     assert extract(tmp_path, "a.xml", xml, records_path="s,e").columns["element"] == ["s"] * 20 + ["e"] * 2
+
+
+def test_kinds_in_lists_of_their_own_are_not_mixed_unasked(read):
+    with pytest.raises(AmbiguousInput, match="'l/seen/s', 'l/forecast/f'"):
+        read(f'<l><seen><s {A} v="1"/><s {B} v="2"/></seen><forecast><f {A} v="5"/><f {B} v="6"/></forecast></l>')
 
 
 def test_kinds_with_other_names_for_their_time_are_ambiguous(read):
@@ -263,7 +268,8 @@ def test_a_value_that_comes_again_between_records_holds_for_those_after_it(read)
 
 def test_one_record_of_another_kind_is_not_left_out(read):
     log = "".join(records(40))
-    assert read(f'<log>{log}<error {B} text="boom"/>{log}</log>')["text"] == [None] * 40 + ["boom"] + [None] * 40
+    with pytest.raises(AmbiguousInput, match="to 's,error' to read them all"):
+        read(f'<log>{log}<error {B} text="boom"/>{log}</log>')
     assert len(read(f'<log><start {A} by="me"/>{log}<end {B}/></log>')["v"]) == 40
 
 

@@ -4,7 +4,7 @@ from datetime import date, datetime
 
 import pytest
 
-from extractors.errors import MalformedInput
+from extractors.errors import AmbiguousInput, MalformedInput
 from tests.support.files import SECOND, T0, extract
 from tests.support.workbooks import xlsx
 
@@ -45,8 +45,8 @@ def test_the_parts_make_one_time(text, settings, offsets, size, tmp_path, chunk_
     assert columns == {"timestamp": [T0 + offset for offset in offsets], "v": [1, 2]}
 
 
-@pytest.mark.parametrize("parts", [[0, 500], [0, 10, 20], [0, 1, 2, 4, 4, 8, 16, 32, 64, 128], [900, 600, 300]])
-def test_ms_is_a_fraction_where_it_runs_within_each_second(parts, tmp_path):
+@pytest.mark.parametrize("parts", [range(0, 100, 10), range(900, -1, -100)])
+def test_ms_is_a_fraction_where_it_steps_evenly(parts, tmp_path):
     text = "Time,ms\n" + "".join(f"{ONE},{part}\n" for part in parts)
     assert extract(tmp_path, "a.csv", text).columns == {"timestamp": [T0 + part * MS for part in parts]}
 
@@ -71,10 +71,36 @@ def test_a_workbooks_date_takes_its_hour(day, tmp_path):
         ("date,hour,min,max\n2024-05-14,8,3,9\n2024-05-14,9,4,9\n", {}, ["min", "max"]),
         ("date,hour,mm\n2024-05-14,8,3\n2024-05-14,9,4\n", {}, ["mm"]),
         ("date,hour\n2024-05-14,8\n2024-05-14,9\n", {"timestamp_column": "date"}, ["hour"]),
+        ("time,ms,host\n" + f"{ONE},9,lan\n{ONE},58,wan\n{TWO},14,lan\n{TWO},65,wan\n" * 9, {}, ["ms", "host"]),
+        ("date,who,hr\n" + "".join(f"2024-05-1{n},a,4\n2024-05-1{n},b,8\n" for n in range(9)), {}, ["who", "hr"]),
+        ("date,hour\n2024-05-14,7.5\n2024-05-15,6.25\n", {}, ["hour"]),
+        ("date,hh,people\n2024-05-14,12,40\n2024-05-15,7,20\n", {}, ["hh", "people"]),
+        ("date,hour,min,mean\n2024-05-14,8,3.5,5\n2024-05-14,9,4.1,6\n", {}, ["min", "mean"]),
+        ("time,second,third\n2024-05-14 08:00,4,5\n2024-05-14 08:01,7,1\n", {}, ["second", "third"]),
+        (f"time,change\n{ONE},-1000\n{TWO},-1200\n", {}, ["change"]),
+        (f"time,surface\n{ONE},WET\n{TWO},WET\n", {}, ["surface"]),
+        (f"time_utc,tz\n{ONE},Europe/Paris\n", {}, ["tz"]),
+        (f"Time zone,Europe/Paris\n\nTime (UTC),v\n{ONE},1\n", {}, ["v"]),
     ],
 )
 def test_a_measurement_or_a_copy_stays_a_column(text, settings, kept, tmp_path):
     assert list(extract(tmp_path, "a.csv", text, **settings).columns)[1:] == kept
+
+
+@pytest.mark.parametrize(
+    ("text", "joined"),
+    [
+        ("time,ms,rank\n" + f"{ONE},23,p50\n{ONE},704,p99\n{TWO},20,p50\n{TWO},711,p99\n" * 9, "time,ms"),
+        (f"time,ms\n{ONE},0\n{ONE},500\n", "time,ms"),
+        ("date,hour,minutes\n2024-05-14,8,45\n2024-05-14,9,12\n", "date,hour,minutes"),
+        ("date,hour,minutes\n" + "".join(f"2024-05-14,{n},0\n" for n in range(20)), "date,hour,minutes"),
+        ("year,month,day,hour,minute,S\n2024,5,14,2,0,35.1\n2024,5,14,2,10,35.2\n", "year,month,day,hour,minute,S"),
+        ("date,hour,hour_local\n2024-05-14,3,22\n2024-05-14,4,23\n", "date,hour"),
+    ],
+)
+def test_what_may_be_a_part_or_a_measurement_must_be_named(text, joined, tmp_path):
+    with pytest.raises(AmbiguousInput, match=f"TIMESTAMP_COLUMN to '{joined}' to join"):
+        extract(tmp_path, "a.csv", text)
 
 
 @pytest.mark.parametrize("hour", ["25", "", "-1"])

@@ -50,7 +50,7 @@ def test_the_time_is_read_whole(text, settings, offsets, tmp_path):
         ("(PDH-CSV 4.0) (Pacific Daylight Time)(420),a\n05/14/2024 08:00:00,1\n", {}, "TIMEZONE"),
         ("time,tz,a\n2024-05-14 08:00:00,EDT,1\n", {}, "'tz'.*TIMEZONE"),
         ("Time zone,UTC+02:00\n\ntime,a\n2024-05-14 08:00:00,1\n", {}, "UTC.02:00.*TIMEZONE"),
-        ("time,ms\n2024-05-14 08:00:00,12\n2024-05-14 08:00:00,14\n", {}, "TIMESTAMP_COLUMN to 'time,ms'"),
+        ("UTC offset,+02:00\n\ntime,a\n2024-05-14 08:00:00,1\n", {}, "02:00.*TIMEZONE"),
         ("date,hour\n2024-05-14,8-9\n2024-05-14,9\n", {}, "TIMESTAMP_COLUMN to 'date,hour'"),
         ("Time (Europe/Berlin),a\n2024-05-14 08:00:00,1\n", {}, "TIMEZONE"),
     ],

@@ -1,10 +1,11 @@
 """Telling a record from the envelope around records, and an envelope from a failure that came with status 200."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Mapping
 
 from extractors.clients.api.document import Node, Steps
 from extractors.clients.api.signs import ABOUT_PAGING, as_count, folded, kind_of
+from extractors.table.epochs import is_number
 from extractors.table.time_names import is_time_name
 
 _HOLDS_RECORDS = re.compile(r"data|items|results?|records|rows|entries|values?|content|elements|hits|readings")
@@ -23,6 +24,7 @@ _TROUBLE = re.compile(
     r"|unauthori|forbidden|denied|expired|unavailable|timed.?out|maintenance|(server|internal) error"
     r"|(invalid|missing) (api.?|access.?)?(key|token|credentials)"
 )
+_NOTHING_FOUND = re.compile(r"(?i)no (?!.*\b(quota|left|remaining|try)\b)")
 _GOOD, _BAD = ("ok", "success", "200", "0", ""), ("error", "fail", "failed")
 _SIGNS_OF_A_PART = ("timed_out", "incomplete_results", "_shards.failed")
 
@@ -48,10 +50,11 @@ def complaints(document: Node, path: Steps) -> int:
     )
 
 
-def is_notice(names: Collection[str]) -> bool:
+def is_notice(fields: Mapping[str, str]) -> bool:
     """Whether the filled fields of a would-be record, by their dotted names, only say something about the request."""
-    last = [folded(name.rpartition(".")[2]) for name in names]
-    remarks = [name for name in last if _REMARK.fullmatch(name)]
+    last = [folded(name.rpartition(".")[2]) for name in fields]
+    said = (name for name, text in zip(last, fields.values(), strict=True) if not is_number(text))  # not a count
+    remarks = list(filter(_REMARK.fullmatch, said))
     return bool(remarks) and all(name in remarks or (name and _BESIDE_A_REMARK.fullmatch(name)) for name in last)
 
 
@@ -61,9 +64,9 @@ def remarks(document: Node) -> set[str]:
     return {text for text in said if isinstance(text, str) and text.lower() not in _GOOD}
 
 
-def speaks_of_trouble(document: Node) -> bool:
-    """Beside no records, "nothing found" is an answer, and "rate limit reached" is not."""
-    return any(map(_TROUBLE.search, remarks(document)))
+def speaks_of_trouble(remark: str) -> bool:
+    """Beside no records, "no expired permits found" is an answer, and "rate limit reached" is not."""
+    return _TROUBLE.search(remark) is not None and not _NOTHING_FOUND.match(remark)
 
 
 def sign_of_a_part(document: Node) -> str | None:

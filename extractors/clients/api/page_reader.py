@@ -228,7 +228,8 @@ class PageReader:
             raise InvalidConfig(f"{error} If the server leaves out an empty list, set allow_missing_records.")
 
     def _require_no_complaint(self, page: Page, document: Node, may_be_a_record: bool = False) -> None:
-        if complaints(document, page.path) or (not may_be_a_record and speaks_of_trouble(document)):
+        said = () if may_be_a_record else remarks(document) - self._first_remarks  # those stood beside records
+        if complaints(document, page.path) or any(map(speaks_of_trouble, said)):
             raise self._no_records(page, may_be_a_record)
 
     def _no_records(self, page: Page, may_be_a_record: bool) -> RequestRejected:
@@ -261,7 +262,8 @@ def _is_only_a_notice(page: Page) -> bool:
     if page.document and not is_single:
         is_single = not ((found := page.document.at(page.path)) and found.items)
     columns = page.last.columns if is_single and isinstance(page.last, Batch) else {}
-    return is_notice([name for name, column in columns.items() if as_text(column)[0].as_py() not in (None, "", "[]")])
+    fields = {name: as_text(column)[0].as_py() for name, column in columns.items()}
+    return is_notice({name: text for name, text in fields.items() if text not in (None, "", "[]")})
 
 
 def _innermost(node: Node, path: Steps) -> Steps:

@@ -69,6 +69,12 @@ class RefreshToken:
             raise MalformedInput(f"{place} is damaged. Restore it, or give the job a new refresh token.") from None
 
 
+def _beside(url: str, name: str) -> str:
+    """A URL that ends at its bucket keeps it, since a bucket of the file's name could be anyone's."""
+    with_key = re.sub(r"^\w+://[^/?]+(?=\?|$)", r"\g<0>/", url)
+    return re.sub(r"[^/\\?]*(\?.*)?$", rf"{name}\1", with_key, count=1)
+
+
 def _places(name: str, settings: HttpSettings, run: Run) -> list[Location]:
     """By default both beside the state and in the user's home, so that a job may gain or move its state."""
     urls = []
@@ -76,7 +82,7 @@ def _places(name: str, settings: HttpSettings, run: Run) -> list[Location]:
         urls.append(re.sub(r"/*(\?.*)?$", rf"/{name}\1", store, count=1))
     else:
         if state_url := getattr(settings, "state_url", None):
-            urls.append(re.sub(r"[^/\\?]*(\?.*)?$", rf"{name}\1", state_url, count=1))
+            urls.append(_beside(state_url, name))
         if not run.hosted and os.access(home := os.path.expanduser("~"), os.W_OK):  # noqa: PTH111 (pathlib may raise)
             urls.append(str(Path(home, ".local/state/extractors", name)))
     return [open_location(url, run, settings if isinstance(settings, Settings) else None) for url in urls]

@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from dataclasses import dataclass, field
-from itertools import dropwhile
 from typing import Any
 
 from extractors import limits
@@ -92,17 +91,12 @@ def _records(kinds: dict[Path, _Kind]) -> tuple[list[Path], bool]:
     timed = {_owner(path, repeated) for path, kind in kinds.items() if kind.times}
     if not (found := [path for path in repeated if path in timed]):
         return repeated or _lone_records(kinds), False
-    # Among the records, and timed as they are, even one element is a record of another kind.
-    later = dropwhile(lambda path: path != found[0], kinds)
-    lone = (path for path in later if path[:-1] == found[0][:-1] and path not in found and kinds[path].most_fields > 1)
-    return found + [path for path in lone if _share_a_time([*found, path], kinds)], True
+    return found, True
 
 
 def _share_a_time(paths: list[Path], kinds: dict[Path, _Kind]) -> bool:
-    """Whether these make one table: each has its own tag, lies outside the others, and names its time as they do."""
-    are_nested = any(path[:end] in paths for path in paths for end in range(len(path)))
-    has_name = bool(set.intersection(*(kinds[path].times for path in paths)))
-    return has_name and not are_nested and len({path[-1] for path in paths}) == len(paths)
+    """Whether these make one table: they lie side by side, and name their time alike."""
+    return len({path[:-1] for path in paths}) == 1 and bool(set.intersection(*(kinds[path].times for path in paths)))
 
 
 def _has_other_tags(sample: bytes, kinds: dict[Path, _Kind]) -> bool:

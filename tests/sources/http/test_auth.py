@@ -3,6 +3,7 @@ import subprocess
 
 import pytest
 
+from extractors.clients.http import refresh_token
 from extractors.errors import AccessDenied, InvalidConfig, MalformedInput, RequestRejected
 from extractors.sources import remote_file
 from tests.support.apis import by_page, rows
@@ -166,6 +167,18 @@ def test_a_hosted_run_keeps_no_refresh_token_on_the_platforms_disk(fetch, rotati
     assert len(fetch([url + "a", url + "b"], auth=auth, hosted=True).manifest) == 2
     assert list(home.iterdir()) == []
     assert "Set auth.token_store" in caplog.text
+
+
+def test_a_hosted_run_cannot_name_a_local_token_store(fetch, rotating, tmp_path):
+    url, auth = rotating
+    with pytest.raises(AccessDenied, match="hosted run"):
+        fetch(url, auth=auth | {"token_store": str(tmp_path / "volume")}, hosted=True)
+    assert not (tmp_path / "volume").exists()
+
+
+@pytest.mark.parametrize("url", ["s3://ours", "s3://ours/", "s3://ours/state.json"])
+def test_a_refresh_token_stays_in_the_states_bucket(url):
+    assert refresh_token._beside(url, "token") == "s3://ours/token"
 
 
 def test_a_token_is_renewed_before_its_stated_end(fetch, server):

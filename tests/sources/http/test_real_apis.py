@@ -234,6 +234,18 @@ def test_an_answer_that_is_only_a_message_is_no_row(fetch, server, answer):
         fetch(server.route("/r", answer))
 
 
+def test_counts_of_messages_are_a_row(fetch, server):
+    assert fetch(server.route("/r", {"messages": 42, "warnings": 1})).columns["messages"] == [42]
+
+
+def test_a_remark_on_an_empty_page_need_not_be_trouble(fetch, server):
+    def page(seen):
+        return {"notice": "Your rate limit is 60 a minute", "data": [{"id": 1}] if seen.query["page"] == "1" else []}
+
+    assert fetch(server.route("/r", page), pagination="page").columns["id"] == [1]
+    assert fetch(server.route("/r", {"message": "No expired permits", "data": []})).table.num_rows == 0
+
+
 def test_a_message_that_is_data_is_a_row(fetch, server):
     said = {"message": "maintenance"}
     for answer in ([said], {"data": [said]}, said | {"time": NOW}, said | {"psi": 3}):
