@@ -17,18 +17,25 @@ _GROUP_VALUES = 1 << 15
 
 def trim(values: Bytes, starts: NDArray[Any], ends: NDArray[Any], padding: bytes) -> None:
     """Moves `starts` and `ends` inwards, past these bytes."""
-    for edges, look, step in ((starts, 0, 1), (ends, -1, -1)) if padding else ():
-        moving = np.flatnonzero(is_any(values.take(edges + look if look else edges, mode="clip"), padding))
-        for steps in count(1):
-            if not len(moving := moving[starts[moving] < ends[moving]]):
-                break
-            if steps > 2 and (steps > _MOST_STEPS or len(moving) * _MOST_STEPS > len(values)):  # quicker to jump
-                runs = np.flatnonzero(np.diff(is_any(values, padding), prepend=False, append=False))
-                reached = runs[np.searchsorted(runs, edges[moving] + look, side="right") + look]
-                edges[moving] = np.clip(reached, starts[moving], ends[moving])
-                break
-            edges[moving] += step
-            moving = moving[is_any(values.take(edges[moving] + look, mode="clip"), padding)]
+    if padding:
+        skip(values, starts, 1, ends, padding)
+        skip(values, ends, -1, starts, padding)
+
+
+def skip(values: Bytes, edges: NDArray[Any], step: int, limits: NDArray[Any], padding: bytes) -> None:
+    """Moves `edges`, which lie between bytes, past these bytes in the direction of `step`, as far as `limits`."""
+    look, has_room, nearer = (0, np.less, np.minimum) if step > 0 else (-1, np.greater, np.maximum)
+    moving = np.flatnonzero(is_any(values.take(edges + look if look else edges, mode="clip"), padding))
+    for steps in count(1):
+        if not len(moving := moving[has_room(edges[moving], limits[moving])]):
+            return
+        if steps > 2 and (steps > _MOST_STEPS or len(moving) * _MOST_STEPS > len(values)):  # quicker to jump
+            runs = np.flatnonzero(np.diff(is_any(values, padding), prepend=False, append=False))
+            reached = runs[np.searchsorted(runs, edges[moving] + look, side="right") + look]
+            edges[moving] = nearer(reached, limits[moving])
+            return
+        edges[moving] += step
+        moving = moving[is_any(values.take(edges[moving] + look, mode="clip"), padding)]
 
 
 def is_any(values: Bytes, wanted: bytes) -> arrays.Mask:

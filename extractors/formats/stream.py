@@ -65,11 +65,12 @@ class Stream:
     def read_about(self, size: int) -> bytes:
         """As `read`, but stops a little short at the end of a line where that spares copying the bytes."""
         if self._file is not None and len(self._ahead) < size - _LINE_SEARCH_BYTES:
-            resume = self._file.tell()
-            self._file.seek(resume + size - _LINE_SEARCH_BYTES - len(self._ahead))
-            if line_end := self._file.read(_LINE_SEARCH_BYTES).rfind(b"\n") + 1:
-                size -= _LINE_SEARCH_BYTES - line_end
-            self._file.seek(resume)
+            with _reading(self.name):
+                resume = self._file.tell()
+                self._file.seek(resume + size - _LINE_SEARCH_BYTES - len(self._ahead))
+                if line_end := self._file.read(_LINE_SEARCH_BYTES).rfind(b"\n") + 1:
+                    size -= _LINE_SEARCH_BYTES - line_end
+                self._file.seek(resume)
         return self.read(size)
 
     @property
@@ -119,7 +120,7 @@ def open_path(path: Path, on_progress: Callable[[float, float], None] | None = N
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[None]:
+def _reading(path: Path | str) -> Iterator[None]:
     try:
         yield
     except (FileNotFoundError, IsADirectoryError, NotADirectoryError):

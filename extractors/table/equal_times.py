@@ -1,6 +1,7 @@
 """Rows that share a timestamp and tags, and would overwrite each other on the platform."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import IO, Any, Literal
 
 import numpy as np
@@ -45,7 +46,8 @@ class EqualTimes:
 
     def close(self) -> None:
         if self._entries:
-            self._entries.close()
+            with suppress(OSError):  # a full disk refuses again the bytes that it has refused before
+                self._entries.close()
         self._entries = None
 
     def apply(self, batch: pa.RecordBatch) -> pa.RecordBatch:
@@ -104,8 +106,7 @@ class EqualTimes:
         if self._policy == "fail":
             entries["content"] = _hashes(batch)
         self._entries = self._entries or scratch_file()
-        with writing("scratch space"):
-            self._entries.write(entries.data)
+        _write(self._entries, entries)
 
     def _shares(self, file: IO[bytes]) -> Iterator[Entries]:
         count = -(-self._row // _ROWS_IN_MEMORY)
@@ -117,8 +118,7 @@ class EqualTimes:
         for start in range(0, self._row, _ROWS_SORTED_TOGETHER):
             shares = _share_of(block := _read(file, start, start + _ROWS_SORTED_TOGETHER), count)
             file.seek(start * ENTRY.itemsize)
-            with writing("scratch space"):
-                file.write(block.take(np.argsort(shares, kind="stable")).data)
+            _write(file, block.take(np.argsort(shares, kind="stable")))
             bounds.append(start + np.append(0, np.cumsum(np.bincount(shares, minlength=count))))
         for share in range(count):
             earlier = [] if self._earlier is None else [self._earlier[_share_of(self._earlier, count) == share]]
@@ -133,8 +133,11 @@ class EqualTimes:
         shifts = np.maximum.accumulate(slack) - slack
         own = share["row"] >= 0
         if self._shifts is None:
-            with scratch_file() as file, writing("scratch space"):
-                self._shifts = np.memmap(file, np.int64, "w+", shape=self._row)
+            with writing("scratch space"), scratch_file() as file:
+                # A full disk would kill the process at a write to a mapped hole, so the file has none.
+                for start in range(0, self._row, _ROWS_IN_MEMORY):
+                    _write(file, np.zeros(min(_ROWS_IN_MEMORY, self._row - start), np.int64))
+                self._shifts = np.memmap(file, np.int64, "r+", shape=self._row)
         self._shifts[share["row"][own]] = shifts[own]
 
     def _catch(self, batch: pa.RecordBatch, first: int) -> None:
@@ -159,6 +162,12 @@ class EqualTimes:
 def _share_of(entries: Entries, count: int) -> NDArray[np.uint16]:
     slots = (entries["time"] >> _SLOT_BITS).view(np.uint64)
     return np.asarray((slots + entries["tags"]) % np.uint64(count), np.uint16)
+
+
+def _write(file: IO[bytes], values: NDArray[Any]) -> None:
+    with writing("scratch space"):
+        file.write(values.data)
+        file.flush()
 
 
 def _read(file: IO[bytes], start: int, end: int) -> Entries:

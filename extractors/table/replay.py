@@ -5,6 +5,8 @@ from contextlib import ExitStack, closing
 from functools import partial
 from itertools import chain
 
+import pyarrow as pa
+
 from extractors.parallel import close_iterator
 from extractors.table.batch import Batch, Chunk, Table, Written
 from extractors.table.flatten import to_batch
@@ -12,7 +14,7 @@ from extractors.table.spool import Spool
 
 _HEAD_ROWS = 1000
 _HEAD_BYTES = 1 << 20
-_MOST_HEAD_BYTES = 8 << 20
+_MOST_HEAD_BYTES = 4 << 20
 
 
 class Replay:
@@ -30,9 +32,7 @@ class Replay:
         for chunk in self._rest:
             self.head.append(batch := to_batch(chunk))
             rows += batch.rows
-            size += sum(
-                (c.text if isinstance(c, Written) else c).get_total_buffer_size() for c in batch.columns.values()
-            )
+            size += _bytes_held(batch)
             enough = (rows >= _HEAD_ROWS and size >= _HEAD_BYTES) or (rows and size >= _MOST_HEAD_BYTES)
             if enough or (row_limit is not None and rows > row_limit) or len(batch.rejects) > _HEAD_ROWS:
                 break
@@ -56,3 +56,9 @@ class Replay:
         chunks = iter(source)
         self._cleanup.callback(close_iterator, chunks)
         return chunks
+
+
+def _bytes_held(batch: Batch) -> int:
+    """Short columns share their buffers, which a table counts once."""
+    columns = [column.text if isinstance(column, Written) else column for column in batch.columns.values()]
+    return int(pa.Table.from_arrays(columns, list(batch.columns)).get_total_buffer_size())

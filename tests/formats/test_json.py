@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from extractors.errors import AmbiguousInput, InvalidConfig, MalformedInput, NoData
+from extractors.errors import AmbiguousInput, InvalidConfig, LimitExceeded, MalformedInput, NoData
 from extractors.formats.blocks import Block
 from extractors.formats.json import records, uniform
 from tests.support.files import T0, extract
@@ -212,3 +212,18 @@ def test_uniform_records_take_the_fast_path():
     data = b"\n".join(b'{"t": "a,b", "o": {"v": %d.5, "l": [1, 2]}}' % n for n in range(200))
     columns, rows = uniform.uniform_columns(data, in_list=False)
     assert (rows, [column.text[-1].as_py() for column in columns.values()]) == (200, ["a,b", "199.5", "[1,2]"])
+
+
+@pytest.mark.parametrize(("joint", "tail", "line"), [("", "\n\n", 2), ("\r", "\n", 3)])
+def test_a_bad_time_is_located_where_objects_are_not_one_to_a_line(joint, tail, line, tmp_path):
+    text = f'{{"time": {T0}}}\n{{"time": {T0}}}{joint}{{"time": "x"}}{tail}'
+    with pytest.raises(MalformedInput, match=rf"a\.jsonl line {line}: 'x' in 'time'"):
+        extract(tmp_path, "a.jsonl", text, timestamp_column="time")
+
+
+def test_repeated_keys_are_numbered_in_each_record_and_too_many_are_refused(tmp_path):
+    text = f'{{"time": {T0}, "a": 1, "a_2": 2}}\n{{"time": {T0}, "a": 3, "a": null, "a": 4}}\n'
+    expected = {"timestamp": [T0, T0], "a": [1, 3], "a_3": [None, None], "a_4": [None, 4], "a_2": [2, None]}
+    assert extract(tmp_path, "a.jsonl", text).columns == expected
+    with pytest.raises(LimitExceeded, match="columns"):
+        records.parse(Block("a", b"{" + b'"a":1,' * 500_000 + b'"a":1}'), in_list=False)

@@ -1,6 +1,10 @@
+import errno
+import io
+import tempfile
+
 import pytest
 
-from extractors.errors import AmbiguousInput
+from extractors.errors import AmbiguousInput, OutputFailed
 from extractors.table.batch import Table
 from tests.support.files import SECOND, T0
 from tests.support.memory_source import run_chunks, run_reader
@@ -58,3 +62,18 @@ def test_parts_of_a_stream_do_not_collide_with_each_other(tmp_path):
             yield Table("rows", [[{"time": T0, "n": 1}, {"time": T0, "n": 2}]], kind="events", stream=True)
 
     assert run_reader(read, tmp_path, hosted=True).columns["timestamp"] == [T0 + n for n in range(6)]
+
+
+@pytest.mark.parametrize("files_that_fit", [0, 1])
+def test_full_scratch_space_is_a_clear_error(files_that_fit, tmp_path, monkeypatch):
+    class Full(io.FileIO):
+        def write(self, _):
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    kinds = iter([io.FileIO] * files_that_fit + [Full])
+    monkeypatch.setattr(
+        "extractors.table.equal_times.scratch_file",
+        lambda: io.BufferedRandom(next(kinds)(tempfile.mkstemp(dir=tmp_path)[0], "r+")),
+    )
+    with pytest.raises(OutputFailed, match="scratch space: No space left"):
+        run_chunks([ROWS], tmp_path / "out", on_equal_time="spread")

@@ -1,5 +1,6 @@
 import math
 import uuid
+from contextlib import ExitStack
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 
@@ -7,7 +8,8 @@ import pyarrow as pa
 import pytest
 
 from extractors.errors import AmbiguousInput, InvalidConfig, MalformedInput
-from extractors.table.batch import Table
+from extractors.table.batch import Batch, Table
+from extractors.table.replay import Replay
 from tests.support.files import T0, extract
 from tests.support.memory_source import run_chunks, run_reader
 
@@ -197,3 +199,10 @@ def test_a_stream_has_floats_and_moves_late_text_aside(tmp_path):
 def test_csv_output_keeps_floats_and_empty_text_apart(tmp_path):
     result = run_chunks([[{"time": T0, "v": 1.0, "a": "", "b": None, "c": 'x,"y"'}]], tmp_path, output_format="csv")
     assert result.files[0].read_text() == f'timestamp,v,a,b,c\n{T0},1.0,"",,"x,""y"""\n'
+
+
+def test_columns_that_share_a_buffer_do_not_shorten_the_look_ahead():
+    values = pa.array(range(2000))
+    batch = Batch({str(n): values.slice(n, 1) for n in range(2000)}, 1)
+    with ExitStack() as cleanup:
+        assert len(Replay(Table("rows", [batch] * 5), None, cleanup).head) == 5

@@ -43,11 +43,16 @@ class Cells:
         return self.edges[0::2] < self.edges[1::2]
 
     def columns(self, records: Mask | slice, width: int) -> list[pa.Array]:
-        across = np.arange(0, 2 * width, 2, dtype=np.int32)[:, None]
-        places, fields = 2 * self.first_cells[records].astype(np.int32) + across, self.fields[records]
-        if (fields < width).any():
+        first_cells, fields, used = self.first_cells[records], self.fields[records], width
+        if len(fields) * width > len(self.edges):  # such as under a header that ends in thousands of delimiters
+            last_filled = np.maximum.accumulate(np.where(self.filled, np.arange(len(self.filled)), -1))
+            used = min(int((last_filled[first_cells + fields - 1] - first_cells).max(initial=0)) + 1, width)
+        across = np.arange(0, 2 * used, 2, dtype=np.int32)[:, None]
+        places = 2 * first_cells.astype(np.int32) + across
+        if (fields < used).any():
             places[across >= 2 * fields] = len(self.edges) - 2
-        return list(spans.columns_at(arrays.from_offsets(self.edges, self.values), places, self.filled))
+        columns = list(spans.columns_at(arrays.from_offsets(self.edges, self.values), places, self.filled))
+        return columns if used == width else columns + [pa.nulls(len(fields), pa.string())] * (width - used)
 
 
 def find_cells(data: bytes, dialect: Dialect) -> Cells:

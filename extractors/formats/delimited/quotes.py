@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from extractors import limits
 from extractors.formats.blocks import CR, LF, QUOTE, SPACE, last_line_end
-from extractors.formats.spans import is_any
+from extractors.formats.spans import is_any, skip
 from extractors.table.arrays import Bytes, Ints, Mask
 
 _NONE = np.empty(0, np.int64)
@@ -92,11 +92,11 @@ def _at_field_edge(values: Bytes, quotes: Ints, step: int, delimiter: int) -> Ma
     padding = bytes(byte for byte in b" \t" if byte not in edges)
     beside = quotes + step
     found = values.take(beside, mode="clip")
-    moving = np.flatnonzero(is_any(found, padding)) if padding else _NONE
-    while len(moving):
-        beside[moving] += step
-        found[moving] = values.take(at := beside[moving], mode="clip")
-        moving = moving[(at >= 0) & (at < len(values)) & is_any(found[moving], padding)]
+    if padding and len(padded := np.flatnonzero(is_any(found, padding))):
+        reached = quotes[padded] + (step > 0)
+        skip(values, reached, step, np.full(len(padded), len(values) if step > 0 else 0), padding)
+        beside[padded] = reached - (step < 0)
+        found[padded] = values.take(beside[padded], mode="clip")
     return is_any(found, edges) | (beside < 0) | (beside >= len(values))
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from extractors.formats.blocks import Block
+from extractors.formats.blocks import QUOTE, Block
 from extractors.formats.delimited.cells import Cells
 from extractors.formats.delimited.dialect import Layout
 from extractors.table.arrays import Ints, Mask
@@ -32,6 +32,8 @@ def sift(block: Block, layout: Layout, cells: Cells) -> Sifted:
         blank = (through_last == filled_before[cells.first_cells]) & ((fields == 1) | (fields != heading.width))
         long = np.flatnonzero(fields > width)
         fits[long] = through_last[long] == filled_before[cells.first_cells[long] + width]  # trailing delimiters
+        if (unusual := fits & (fields > max(width, heading.width))).any():
+            fits &= ~(unusual & _has_quoted_cell_past(width, cells))
     if len(ends) and ends[-1] == len(block.data) and fields[-1] < heading.width <= width + 1:
         fits[-1] = False  # the other lines end in a delimiter, so this one was cut
     broken, garbled = np.zeros((2, len(fields)), np.bool_)
@@ -59,11 +61,18 @@ def sift(block: Block, layout: Layout, cells: Cells) -> Sifted:
         else:
             bad.append((index, f"its number of fields is {fields[index]}, where the table has {heading.named}"))
         good[index] = False
-    rows_before = np.cumsum(good)
+    rows_before = np.cumsum(good, dtype=np.int64)
     # In a table of one column an empty line is an empty cell, unless it is the first half of CR CR LF.
     empty = blank & (width == 1 and (b"\r\r\n" not in block.data) | (starts < ends))
     rejects = [block.reject(reason, starts[index], ends[index], int(rows_before[index])) for index, reason in bad]
     return Sifted(good, rejects, +counts, rows_before[empty])
+
+
+def _has_quoted_cell_past(width: int, cells: Cells) -> Mask:
+    """Even if empty it was written as a cell, so the record's other cells have slipped."""
+    quoted = np.flatnonzero(cells.values.take(cells.cell_starts - 1, mode="clip") == QUOTE)
+    records = np.searchsorted(cells.first_cells, quoted, side="right") - 1
+    return np.isin(np.arange(len(cells.fields)), records[quoted - cells.first_cells[records] >= width])
 
 
 def _has_unwritten_bytes(data: bytes) -> bool:

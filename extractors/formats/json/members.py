@@ -49,18 +49,25 @@ class Members:
     def _by_name(self, names: Sequence[str], paths: Ints) -> Iterator[tuple[str, Ints]]:
         """Each column's values other than null, in the order in which the columns first appear."""
         order = np.argsort(paths.astype(np.min_scalar_type(len(names))), kind="stable")
-        groups = [group for group in np.split(order, np.cumsum(np.bincount(paths))[:-1]) if len(group)]
+        groups = _split_by(paths, order)
         has_repeats = not np.diff((paths * self._count + self._rows).take(order)).all()
         has_nulls, taken = (self._kinds == _NULL).any(), set(names)
         for group in sorted(groups, key=lambda members: int(members[0])):
-            name = base = names[paths[group[0]]]
-            while len(group):
-                repeats = np.diff(self._rows[group], prepend=-1) == 0 if has_repeats else None
-                members, group = (group, group[:0]) if repeats is None else (group[~repeats], group[repeats])
-                yield name, members[self._kinds[members] != _NULL] if has_nulls else members
-                if len(group):  # a key that one record has twice
-                    taken.add(name := unique_names([base], taken)[0])
-                    check_column_count(len(taken))
+            name = names[paths[group[0]]]
+            layers = self._layers(group) if has_repeats else [group]
+            spare_names = []
+            if len(layers) > 1:
+                taken.update(spare_names := unique_names([name] * (len(layers) - 1), taken))
+                check_column_count(len(taken))
+            for layer_name, members in zip([name, *spare_names], layers, strict=True):
+                yield layer_name, members[self._kinds[members] != _NULL] if has_nulls else members
+
+    def _layers(self, group: Ints) -> list[Ints]:
+        """Of a key that a record may have more than once: each record's first value, each one's second, and so on."""
+        rows = self._rows[group]
+        ranks = np.arange(len(rows)) - np.searchsorted(rows, rows)
+        check_column_count(int(ranks.max()))
+        return _split_by(ranks, group[np.argsort(ranks, kind="stable")])
 
     def _written(self, groups: Sequence[Ints]) -> list[Written]:
         """Columns that are read end to end, as one."""
@@ -89,6 +96,10 @@ class Members:
             )
             for start in range(0, len(present), count)
         ]
+
+
+def _split_by(keys: Ints, in_order_of_keys: Ints) -> list[Ints]:
+    return [group for group in np.split(in_order_of_keys, np.cumsum(np.bincount(keys))[:-1]) if len(group)]
 
 
 def compact_lists(text: pa.Array, is_list: Mask) -> pa.Array:

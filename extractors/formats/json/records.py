@@ -36,7 +36,7 @@ def parse(block: Block, in_list: bool, first_byte: int = OPEN_OBJECT) -> Batch:
         if first_byte == OPEN_OBJECT:
             is_tight = not in_list and block.data[:1] == b"{" and block.data[-1:] == b"\n"  # spares a copy
             data = block.data if is_tight else block.data.strip(_WHITESPACE)
-            locate = Locator(block, partial(_record_spans, block, in_list))
+            locate = Locator(block, partial(_object_spans, block))
             if uniform := uniform_columns(data, in_list):
                 return Batch(*uniform, locate=locate)
             rows = count_objects(data, in_list)
@@ -45,6 +45,13 @@ def parse(block: Block, in_list: bool, first_byte: int = OPEN_OBJECT) -> Batch:
         return _sifted(block, in_list, first_byte)
     except RecursionError:
         raise too_deep(block.name) from None
+
+
+def _object_spans(block: Block) -> tuple[Ints, Ints]:
+    """For a block of valid objects, which need not be one to a line."""
+    positions, depths = brackets(block.data)
+    closes = depths == 0
+    return positions[np.roll(closes, 1)], positions[closes] + 1
 
 
 def _record_spans(block: Block, in_list: bool) -> tuple[Ints, Ints]:
