@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from pyulog import ULog
 
+from extractors.clients.recordings import ulog
 from extractors.errors import AmbiguousInput, LimitExceeded, MalformedInput
 from tests.support.files import SECOND, T0
 from tests.support.recordings import GPS_FORMAT, ORIGIN, ULOG_HEADER, cut, every, extract, tables, written
@@ -114,6 +115,14 @@ def test_damage_is_skipped_up_to_the_next_sync_mark(tmp_path, chunk_bytes, size)
     path = flight(tmp_path, *BARO, baro(1, 1), *damaged, baro(4, 4))
     result = extract("ulog", path, time_origin=ORIGIN, on_bad_record="reject")
     assert (result.columns["pressure"], len(result.rejects)) == ([1, 4], 3)
+
+
+def test_a_long_topic_is_read_in_small_batches(tmp_path, monkeypatch):
+    sizes, batch = [], ulog._batch
+    monkeypatch.setattr(ulog, "_batch", lambda records, *rest: sizes.append(len(records)) or batch(records, *rest))
+    path = flight(tmp_path, *BARO, *(baro(second, second) for second in range(30_000)))
+    assert extract("ulog", path, time_origin=ORIGIN).columns["pressure"] == list(range(30_000))
+    assert sizes == [12_288, 12_288, 5424]
 
 
 def test_a_type_that_contains_itself_is_refused(tmp_path):

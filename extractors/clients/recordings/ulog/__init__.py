@@ -23,6 +23,8 @@ from extractors.table.spool import Spool
 
 INSTANCE = "instance"
 _GPS_TOPICS = ("vehicle_gps_position", "sensor_gps")
+_MOST_ROWS = 12_288
+"""Of a batch. Several are under way at once, and a long log would hold far more than a short one."""
 _BOOT_TIME = b"uint64_t boot_time_utc_us"
 
 
@@ -137,8 +139,9 @@ class _Log:
 
     def _chunks(self, topic: Topic, origin: int) -> Iterator[Work]:
         wanted = list(filter(self._recording.wants, topic.columns))
-        for records in self._shelves.read(topic, rows_per_batch(len(wanted) + 1)):
-            yield partial(_batch, records, wanted, origin)
+        for records in self._shelves.read(topic, min(rows_per_batch(len(wanted) + 1), _MOST_ROWS)):
+            # On this thread, because the allocator gives the memory that reading the log has freed to no other.
+            yield partial(to_batch, _batch(records, wanted, origin))
 
     def _journal_chunks(self, origin: int) -> Iterator[Work]:
         for batch in map(to_batch, self._journal()):
