@@ -293,6 +293,12 @@ def test_a_damaged_length_of_an_attribute_is_refused_too(tmp_path, units, damage
         extract("hdf5", path)
 
 
+def test_a_compound_attribute_that_ends_in_text_is_not_taken_for_damage(tmp_path):
+    calibration = np.array((0.1, 0.2, "V"), [("gain", "f8"), ("offset", "f8"), ("unit", TEXTS.dtype)])
+    path = write_hdf5(tmp_path / "a.h5", {"time": EPOCH, "psi": (np.arange(3), {"calibration": calibration})})
+    assert extract("hdf5", path).columns["psi"] == [0, 1, 2]
+
+
 def test_a_damaged_size_of_a_chunk_is_refused_before_memory_is_taken_for_it(tmp_path):
     path = write_hdf5(tmp_path / "a.h5", {"time": EPOCH, "x": [1, 2, 3]}, compression="gzip")
     content = bytearray(path.read_bytes())

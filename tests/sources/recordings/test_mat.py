@@ -188,6 +188,30 @@ def test_a_char_matrix_is_a_text_for_each_row(tmp_path):
     assert (columns["plain"], columns["wide"]) == (["go", "hold"], ["Δp", "µ"])
 
 
+@pytest.mark.parametrize("version", ["5", "7"])
+def test_a_matrix_of_texts_reads_as_scipy_wrote_it(tmp_path, chunk_bytes, version):
+    chunk_bytes(64)
+    words = np.array([[f"go {row}", "Δ" * (row % 3)] for row in range(20)])
+    variables = {"t": np.arange(20.0), "pair": words, "column": words[:, :1].copy(), "row": words.T[:1].copy()}
+    columns = extract("mat", save(tmp_path, version, variables), time_origin=ORIGIN).columns
+    first, second = words.T.tolist()
+    assert [columns[name] for name in ("pair[0]", "pair[1]", "column", "row")] == [first, second, first, first]
+
+
+def test_each_row_of_a_char_array_with_pages_is_one_text_in_version_73(tmp_path):
+    path = save(tmp_path, "7.3", {"t": np.arange(2.0)})
+    with h5py.File(path, "a") as file:
+        file["code"] = np.frombuffer(b"abcdefgh", "u1").astype("u2").reshape(2, 2, 2).T
+        file["code"].attrs["MATLAB_class"] = np.bytes_("char")
+    assert extract("mat", path, time_origin=ORIGIN).columns["code"] == ["abcd", "efgh"]
+
+
+def test_a_struct_may_have_very_many_fields(tmp_path):
+    fields = {f"p{number}".ljust(63, "_"): 0 for number in range(17_000)}
+    scipy.io.savemat(tmp_path / "a.mat", {"s": {"t": [0.0, 1], "x": [5, 6], **fields}}, long_field_names=True)
+    assert extract("mat", tmp_path / "a.mat", time_origin=ORIGIN).columns["x"] == [5, 6]
+
+
 def _numbers(path, value):
     """The real vectors and matrices within a value as SciPy gives it."""
     if type(value) is np.ndarray and value.dtype.names and value.size == 1:

@@ -15,8 +15,13 @@ _HEAP = b"GCOL\1\0\0\0"
 _HEAP_ITEM = struct.Struct("<H6xI4x")
 TEXT_POINTER = np.dtype([("length", "<u4"), ("heap", "<u8"), ("item", "<u4")])
 TOO_LONG = "a text is longer than the heap that holds it"
-_SINGLE_TEXT = re.compile(rb"(?s)\x19[\x01\x11\x21][\0\1]\0\x10\0\0\0.{16}\x01\0{7}(.{4})")
-"""The type, shape and length of the usual attribute, which show even where the rest of its pointer is lost."""
+_SINGLE_TEXT = re.compile(
+    rb"(?s)\x14\0\x08\0[^\0]{1,255}\0{1,8}\x19[\x01\x11\x21][\0\1]\0\x10\0\0\0.{16}\x01\0{7}(.{4})"
+)
+"""The usual attribute, whose length shows even where the rest of its pointer is lost.
+
+The sizes of its type and shape, which tell it from a compound that ends in text; its name, type and shape; its length.
+"""
 
 
 class Guarded(io.RawIOBase):

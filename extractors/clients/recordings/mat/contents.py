@@ -120,16 +120,16 @@ def as_complex(real: Values, imaginary: Values) -> Values:
     return values
 
 
-def text_rows(characters: Array) -> Array | Unreadable:
-    """A text for each row of a `char` matrix."""
-    if len(characters.shape) != 2:
-        return Unreadable("it has more than two dimensions")
+def text_rows(characters: Array) -> Array:
+    """The texts along a `char` array's last axis: a matrix's rows, or the texts of a matrix that SciPy saved."""
+    if not characters.size:
+        return Array.of(np.empty(0, np.str_))
 
-    def reader(axis: int) -> Reader:
-        read = characters.reader(axis)
-        return lambda start, stop: _joined(read(start, stop))
+    def read(axis: int, start: int, stop: int) -> Values:
+        codes = characters.reader(axis)(start, stop)
+        return _joined(codes.reshape(-1, codes.shape[-1])).reshape(codes.shape[:-1])
 
-    return Array((characters.shape[0] if characters.size else 0,), np.dtype(np.str_), reader, characters.whole)
+    return Array(characters.shape[:-1], np.dtype(np.str_), lambda axis: partial(read, axis), characters.whole)
 
 
 def _joined(codes: Values) -> Values:

@@ -26,6 +26,7 @@ _NUMBERS = dict(enumerate(map(np.dtype, ["f8", "f4", "i1", "u1", "i2", "u2", "i4
 _UNREADABLE = {3: contents.OBJECT, 5: contents.SPARSE, 16: Unreadable("it is a function")}
 _LOGICAL, _COMPLEX = 0x200, 0x800
 _LONGEST_DESCRIPTION = limits.MIB
+_LONGEST_NAMES = 64 * limits.MIB  # 64 bytes for each field of a struct
 _GATHERED_BYTES = 16 * limits.MIB
 
 
@@ -117,7 +118,7 @@ class Elements:
         return contents.text_rows(Array.of(codes.reshape(header.shape, order="F")))
 
     def _struct(self, header: Header) -> Any:
-        width, names = max(self._words(header.parts)[0], 1), self._bytes(header.parts)
+        width, names = max(self._words(header.parts)[0], 1), self._bytes(header.parts, _LONGEST_NAMES)
         padded = (names[start : start + width] for start in range(0, len(names), width))
         fields = unique_names(name.partition(b"\0")[0].decode(errors="backslashreplace") for name in padded)
         positions = self._positions(header, len(fields))
@@ -178,9 +179,9 @@ class Elements:
         _require(len(data) >= 4)
         return struct.unpack_from(f"{self._order}{len(data) // 4}I", data)
 
-    def _bytes(self, parts: Iterator[_Part]) -> bytes:
+    def _bytes(self, parts: Iterator[_Part], most: int = _LONGEST_DESCRIPTION) -> bytes:
         kind, start, size = _next(parts)
-        _require(kind in _STORED and size <= _LONGEST_DESCRIPTION)
+        _require(kind in _STORED and size <= most)
         return self._read(start, size)
 
     def _parts(self, position: int, end: int) -> Iterator[_Part]:

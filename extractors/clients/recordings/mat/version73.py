@@ -1,7 +1,9 @@
 """MATLAB's version 7.3: HDF5, with every array transposed and a class attribute that says what it holds."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache, partial
 from typing import IO, Any
 
@@ -70,7 +72,7 @@ class _Values:
             )
         array = _transposed(self._tree.dataset((), item))
         if kind == "char":
-            return contents.text_rows(array)
+            return contents.text_rows(_by_first_axis(array))
         if array.dtype.names == ("real", "imag"):
             array = array.map(lambda values: contents.as_complex(values["real"], values["imag"]))
         is_small = array.shape and 0 < item.nbytes <= contents.SMALL_BYTES and self._tree.is_whole(item)
@@ -111,6 +113,13 @@ def _is_struct_array(group: h5py.Group) -> bool:
 
 def _fields(group: h5py.Group) -> dict[str, Any]:
     return {name: group[name] for name in group if isinstance(group.get(name, getlink=True), h5py.HardLink)}
+
+
+def _by_first_axis(characters: Array) -> Array:
+    """As a matrix, so that each row is one text."""
+    shape = (*characters.shape[:1], math.prod(characters.shape[1:]))
+    read = characters.reader(0)
+    return replace(characters, shape=shape, reader=lambda _: lambda *rows: read(*rows).reshape(-1, shape[-1]))
 
 
 def _transposed(dataset: Dataset) -> Array:
