@@ -3,7 +3,7 @@
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -22,6 +22,12 @@ def scratch_file() -> IO[bytes]:
     """A file with no name, so that not even a killed run leaves it behind."""
     with writing("scratch space"):
         return tempfile.TemporaryFile(dir=scratch_root())
+
+
+def discard(file: IO[bytes]) -> None:
+    """Closes a scratch file. Its last bytes may not fit on a full disk, but nobody will read them."""
+    with suppress(OSError):
+        file.close()
 
 
 @contextmanager

@@ -84,7 +84,12 @@ def line_blocks(
     size = wanted = size or streams.CHUNK_BYTES
     rest = b""
     while data := rest + stream.read_about(wanted):
-        end = find_end(data) if len(data) > len(rest) and not stream.is_spent else len(data)
+        if len(data) > len(rest) and not stream.is_spent:
+            end = find_end(data)
+        elif len(data) <= 2 * size:
+            end = len(data)
+        else:  # a record that even the end of the file does not close is damaged, and takes no more with it
+            end = find_end(data + b"\n") or last_line_end(data, size) or len(data)
         if end:
             block = Block(stream.name, data[:end], first_line)
             first_line += count_line_breaks(block.data)
@@ -92,6 +97,9 @@ def line_blocks(
         elif len(data) > limits.RECORD_BYTES:
             raise record_too_large(f"{stream.name} line {first_line}")
         rest = data[end:]
+        if end and len(rest) > size:
+            stream.unread(rest)
+            rest = b""
         wanted = size if end else min(len(data), limits.RECORD_BYTES + 1 - len(data))
 
 

@@ -1,7 +1,6 @@
 """Rows that share a timestamp and tags, and would overwrite each other on the platform."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from typing import IO, Any, Literal
 
 import numpy as np
@@ -9,7 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from extractors.errors import AmbiguousInput, listed
-from extractors.scratch import scratch_file, writing
+from extractors.scratch import discard, scratch_file, writing
 from extractors.table import arrays
 from extractors.table.arrays import Ints
 from extractors.table.datetimes import format_instant
@@ -46,8 +45,7 @@ class EqualTimes:
 
     def close(self) -> None:
         if self._entries:
-            with suppress(OSError):  # a full disk refuses again the bytes that it has refused before
-                self._entries.close()
+            discard(self._entries)
         self._entries = None
 
     def apply(self, batch: pa.RecordBatch) -> pa.RecordBatch:

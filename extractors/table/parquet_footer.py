@@ -8,7 +8,7 @@ import shutil
 from typing import IO
 
 from extractors.errors import OutputFailed
-from extractors.scratch import scratch_file
+from extractors.scratch import discard, scratch_file
 
 _MAGIC = b"PAR1"
 _NO_ROWS = b"\x00\x19\x0c"  # zero rows, and a list of zero row groups
@@ -44,7 +44,7 @@ class Footer:
         file.write((file.tell() - start).to_bytes(4, "little") + _MAGIC)
 
     def close(self) -> None:
-        self._row_groups.close()
+        discard(self._row_groups)
 
 
 def cut_footer(file: IO[bytes]) -> bytes:

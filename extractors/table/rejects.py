@@ -5,7 +5,7 @@ import shutil
 from typing import IO
 
 from extractors.errors import MalformedInput
-from extractors.scratch import scratch_file, writing
+from extractors.scratch import discard, scratch_file, writing
 from extractors.table.batch import Reject
 
 FIRST_FEW = 5
@@ -38,9 +38,10 @@ class Rejects:
 
     def copy_to(self, file: IO[bytes]) -> None:
         if self._lines:
-            self._lines.seek(0)
+            with writing("scratch space"):
+                self._lines.seek(0)
             shutil.copyfileobj(self._lines, file)
 
     def close(self) -> None:
         if self._lines:
-            self._lines.close()
+            discard(self._lines)

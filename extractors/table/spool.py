@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from extractors.scratch import scratch_file, writing
+from extractors.scratch import discard, scratch_file, writing
 from extractors.table.batch import Chunk
 
 _PADDING = 1024
@@ -38,7 +38,7 @@ class Spool:
             yield pickle.load(self._file)  # only this process has ever had the file
 
     def close(self) -> None:
-        self._file.raw.close()  # type: ignore[attr-defined]  # skips a flush that a full disk would fail again
+        discard(self._file)
 
 
 class _Pickler(pickle.Pickler):

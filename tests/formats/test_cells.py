@@ -88,3 +88,21 @@ def test_a_row_whose_cells_slipped_is_bad_though_its_last_is_empty(end, tmp_path
     lines = ['1715673600,"1",""'] * 30 + ['1715673600,1,5,""']
     with pytest.raises(MalformedInput, match="line 32: its number of fields"):
         extract(tmp_path, "a.csv", "time,a,b\n" + end.join([*lines, ""]))
+
+
+@pytest.mark.parametrize("record_bytes", [4000, 1 << 20])
+def test_a_quote_that_never_closes_spoils_one_line_and_makes_no_huge_block(record_bytes, monkeypatch):
+    monkeypatch.setattr("extractors.limits.RECORD_BYTES", record_bytes)
+    layout = find_layout(Stream.of_bytes("a.csv", b"x,y,z\n1,2,3\n"), FormatOptions())
+    stream = Stream.of_bytes("a.csv", b"1,2,3\r\n" * 50 + b'1,"2,3\r\n' + b"1,2,3\r\n" * 2000)
+    blocks = list(line_blocks(stream, 1, 100, partial(last_record_end, delimiter=ord(","))))
+    batches = [reader.parse(block, layout) for block in blocks]
+    assert max(len(block.data) for block in blocks) <= 200
+    assert sum(batch.rows for batch in batches) == 2050
+    assert [reject.position for batch in batches for reject in batch.rejects] == ["a.csv line 51"]
+
+
+def test_a_long_quoted_last_record_needs_no_line_break():
+    record = b'1,2,"' + b"a\n" * 500 + b'"'
+    blocks = line_blocks(Stream.of_bytes("a.csv", record), 1, 100, partial(last_record_end, delimiter=ord(",")))
+    assert [block.data for block in blocks] == [record]

@@ -13,7 +13,7 @@ from extractors.table.arrays import Bytes, Ints, Mask
 
 _NONE = np.empty(0, np.int64)
 _LINES_TRIED = 32
-_LINE_BREAK = re.compile(rb"[\r\n]")
+_LINE_END = re.compile(rb"\r\n?|\n")
 
 
 class Quotes(NamedTuple):
@@ -67,11 +67,14 @@ def last_record_end(data: bytes, delimiter: int) -> int:
         if not (earlier := last_line_end(data, last_quote)):
             break
     quotes = find_quotes(data[:end], delimiter)
-    # A quote that has stayed open for very long is a damaged line, not a record.
-    if not len(quotes.pending) or quotes.pending[0] < len(data) - limits.RECORD_BYTES // 2:
+    if not len(quotes.pending):
         return end
-    values = np.frombuffer(data, np.uint8, quotes.pending[0])
-    breaks = np.flatnonzero(((values == LF) | (values == CR)) & ~quotes.inside(end)[: len(values)])
+    if (pending := quotes.pending[0]) < len(data) - limits.RECORD_BYTES // 2:  # so long open, it is a damaged line
+        line_end = _LINE_END.search(data, pending, end)
+        return line_end.end() if line_end else end
+    values, earlier_ones = np.frombuffer(data, np.uint8, pending), quotes.closes < pending
+    inside = Quotes(quotes.opens[earlier_ones], quotes.closes[earlier_ones]).inside(pending)
+    breaks = np.flatnonzero(((values == LF) | (values == CR)) & ~inside)
     return int(breaks[-1]) + 1 if len(breaks) else 0
 
 
@@ -120,6 +123,6 @@ def _one_by_one(data: bytes, positions: Ints, delimiter: int) -> Quotes:
         else:
             broken.append(index)
             pending += [index] * (last >= count)
-            line_end = _LINE_BREAK.search(data, at[index])
+            line_end = _LINE_END.search(data, at[index])
             free_from = line_end.start() if line_end else len(data)
     return Quotes(*(np.array(numbers, np.int64) for numbers in found))
