@@ -1,7 +1,7 @@
 """Headers of several rows, as pandas and merged cells leave them: `Pump A` over `P` and `T` names `Pump A.P`."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -87,5 +87,5 @@ def _names_only_a_time(name: str) -> bool:
 
 def _joined(levels: Sequence[Sequence[str]]) -> list[str]:
     """An empty cell of an upper level is merged with the one before it."""
-    spread = [accumulate(level, lambda before, label: label or before) for level in levels[:-1]]
+    spread: list[Iterator[str]] = [accumulate(level, lambda before, label: label or before) for level in levels[:-1]]
     return [".".join(filter(None, labels)) for labels in zip(*spread, levels[-1], strict=False)]

@@ -133,7 +133,8 @@ def _belongs(samples: Samples, time: Names, name: str, part: Part, is_first: boo
         verdict = None if is_plain and part.span == DAY and len(set(times)) < len(times) else False
     elif is_plain or time_names.split_seconds(time[-1], name):
         hours = [other for other in samples.own if time_names.part_named(other, time[0]) == "hour"]
-        verdict = part.span != DAY or sum(time_names.is_plain_part(other, time[0]) for other in hours) < 2 or None
+        has_rival = part.span == DAY and sum(time_names.is_plain_part(other, time[0], ()) for other in hours) > 1
+        verdict = None if has_rival else True
     elif not valid.all() or time_names.is_measured(name, samples.own):
         verdict = False
     else:
@@ -152,7 +153,7 @@ def _runs_as_a_clock(times: list[str], counted: arrays.Ints, span: int, is_in_se
     tied, steps = np.array([earlier == later for earlier, later in pairwise(times)], np.bool_), np.diff(counted)
     moves, sizes = steps[tied & (steps != 0)], set((steps % span).tolist()) - {0}
     if is_in_series:
-        return (len(sizes) == 1 and np.count_nonzero(steps) >= _STEPS_THAT_SHOW_A_CLOCK) or None
+        return (len(sizes) == 1 and int(np.count_nonzero(steps)) >= _STEPS_THAT_SHOW_A_CLOCK) or None
     if not len(moves) or moves.min() < 0 < moves.max():
         return False
     if len(sizes) == 1 and len(moves) > 1:

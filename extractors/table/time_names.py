@@ -41,6 +41,7 @@ _PLAIN_PARTS = {word for words in _PART_WORDS.values() for word in words.partiti
 _PARTS_IN_A_ROW = re.compile(
     r"\b(?:hh (?:mm|mi|mn)|hr (?:min|mn)|(?:hour|hr) minute|hour min(?= sec))(?: (?:second|sec|ss))?\b"
 )
+_FRACTIONS = {"millisecond", "microsecond", "nanosecond"}
 _PART_QUALIFIERS = {"ending", "beginning", "of", "day", "local", "utc", "gmt"}
 _YEARS = {"year", "yr", "yyyy", "yy", "jahr", "année", "año"}
 _MONTHS = {"month", "mo", "mon", "mm", "monat", "mois", "mes"}
@@ -102,7 +103,7 @@ def part_named(name: str, time: str) -> str | None:
     return _PART_OF_WORD.get(_part_word(name, time))
 
 
-def is_plain_part(name: str, time: str, names: Sequence[str] = ()) -> bool:
+def is_plain_part(name: str, time: str, names: Sequence[str]) -> bool:
     """By itself, or because its neighbours among `names` spell a clock with it, as in `hh,mm` or `hr,min,sec`."""
     clock = _PARTS_IN_A_ROW.search(" ".join(_part_word(other, time) for other in names))
     return _part_word(name, time) in _PLAIN_PARTS.union(clock[0].split() if clock else ())
@@ -117,7 +118,7 @@ def split_seconds(whole: str, fraction: str) -> bool:
     """As `stamp.sec` and `stamp.nanosec` do."""
     words, others = _words(whole), _words(fraction)
     units = [_PART_OF_WORD.get(word) for word in words[-1:] + others[-1:]]
-    return words[:-1] == others[:-1] and units in (["second", f"{size}second"] for size in ("milli", "micro", "nano"))
+    return words[:-1] == others[:-1] and len(units) == 2 and units[0] == "second" and units[-1] in _FRACTIONS
 
 
 def is_year_name(name: str) -> bool:
