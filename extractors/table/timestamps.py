@@ -12,7 +12,7 @@ from extractors.errors import AmbiguousInput, LimitExceeded, listed, shown
 from extractors.table import arrays, epochs, numbers
 from extractors.table.arrays import Ints, Mask
 from extractors.table.batch import Batch, Column, Written
-from extractors.table.datetimes import DAY, ORDERS, SECOND, Times, form_of, parse_times, patterns_of, wall_clock
+from extractors.table.datetimes import DAY, ORDERS, SECOND, Times, parse_times, patterns_of, wall_clock
 from extractors.table.options import TableOptions
 from extractors.table.text import DIGITS_OF_UNIT, as_text
 from extractors.table.time_choice import TimeReading

@@ -76,7 +76,8 @@ def _key_ends(values: Bytes) -> Ints:
     is_end[size:] = False
     words = is_end.view("<u4")
     found = np.flatnonzero(words != 0)
-    return 4 * found + (words.take(found) * np.uint32(0x00010203) >> 24)  # the product's top byte is 0 to 3
+    places: Ints = words.take(found) * np.uint32(0x00010203) >> 24  # the product's top byte is 0 to 3
+    return 4 * found + places
 
 
 def _first_record(head: bytes) -> bytes:
