@@ -28,7 +28,7 @@ from extractors.runtime.streaming.consumer import Consumer, StreamEnded
 from extractors.runtime.streaming.messages import Message
 from extractors.sources.rabbitmq.connection import CHANNEL, FAULTS, Delivery, connect, parameters_of
 from extractors.sources.rabbitmq.envelope import Envelope
-from extractors.sources.rabbitmq.quorum import put_copies, require_safe_returns
+from extractors.sources.rabbitmq.quorum import is_classic, put_copies, require_safe_returns
 from extractors.sources.rabbitmq.settings import RabbitSettings
 
 _HEARTBEAT_CHECK_SECONDS = 0.25
@@ -68,6 +68,8 @@ class RabbitConsumer(Consumer):
         """Unsettled messages that a quorum queue has had back before. They go back as copies."""
         self._worn: set[int] = set()
         """Those of them that crashes keep sending back. They go back at once, before another can."""
+        self._amid_returns = False
+        """The newest message is one of them. Any that were fetched in vain would then lose their place."""
         self._is_safe = settings.ignore_delivery_limit
         self._waiting, self._was_open, self._draining = 0, False, False
         self._lost: ExtractionError | None = None
@@ -94,7 +96,7 @@ class RabbitConsumer(Consumer):
             if self._lost:
                 raise self._lost
             if not self._is_safe:
-                require_safe_returns(self._connection, self._parameters, self._settings.queue, self._run.acknowledges)
+                require_safe_returns(self._parameters, self._settings.queue, self._run.acknowledges)
                 self._is_safe = True
             deadline = time.monotonic() + seconds
             self._renew_worn()
@@ -119,6 +121,8 @@ class RabbitConsumer(Consumer):
             self._run.counts["messages that come again after a lost connection"] += stale
         if stale < len(receipts):
             with self._calling():
+                if self._amid_returns and not self._is_classic:  # which alone can go with its last subscriber
+                    self._end_subscription()  # or as many again would come unasked
                 self._settle(receipts, self._channel.basic_ack)
 
     def release(self, receipts: Sequence[int]) -> None:
@@ -141,7 +145,8 @@ class RabbitConsumer(Consumer):
         # A quorum queue counts each return. So no more is fetched ahead than this run has asked for, and the next one
         # will read what this one gives back.
         fitting = _AHEAD_BYTES * (self._newest + 1) // (self._bytes + 1) + 1
-        if (prefetch := min(max(wanted, self._given), self._most_prefetch, fitting)) != self._prefetch:
+        ahead = 0 if self._amid_returns else self._given
+        if (prefetch := min(max(wanted, ahead), self._most_prefetch, fitting)) != self._prefetch:
             self._channel.basic_qos(prefetch_count=prefetch)
             self._prefetch = prefetch
         # The new one comes first, because an auto-delete queue goes with its last subscriber.
@@ -155,6 +160,10 @@ class RabbitConsumer(Consumer):
             self._channel.basic_cancel(self._subscription)
             self._subscription = None
 
+    @functools.cached_property
+    def _is_classic(self) -> bool:
+        return is_classic(self._parameters, self._settings.queue)
+
     def _renew_worn(self) -> None:
         while self._worn:  # more may arrive meanwhile
             worn, self._worn = self._worn, set()
@@ -163,8 +172,8 @@ class RabbitConsumer(Consumer):
 
     def _renew(self, receipts: set[int]) -> set[int]:
         """Trades messages for copies at the end of the queue, and returns those for which that worked."""
-        if not receipts:
-            return receipts
+        if not receipts or self._is_classic:
+            return set()
         originals = {receipt: self._returned[receipt] for receipt in sorted(receipts)}
         if (copied := put_copies(self._parameters, self._settings.queue, originals)) != receipts:
             self._run.note("The queue took no copies of some messages, so they come nearer to its delivery limit.")
@@ -200,7 +209,7 @@ class RabbitConsumer(Consumer):
                 self._returned[receipt] = envelope, delivery.body
                 if envelope.returns > 1:
                     self._worn.add(receipt)
-        self._newest = receipts[-1]
+        self._newest, self._amid_returns = receipts[-1], receipts[-1] in self._returned
         self._unsettled.update(receipts)
         self._of_subscription.update(receipts)
 

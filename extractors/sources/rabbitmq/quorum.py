@@ -22,9 +22,11 @@ _MOST_CONFIRM_SECONDS = 20
 _WAY_OUT = "If the queue has no limit, or has a dead-letter exchange, set ignore_delivery_limit: true in the job file."
 
 
-def require_safe_returns(connection: Any, parameters: Any, queue: str, acknowledges: bool) -> None:
+def require_safe_returns(parameters: Any, queue: str, acknowledges: bool) -> None:
     """Before anything is received, because only a message that has been received shows its count."""
-    if (acknowledges and _may_publish(parameters)) or not _is_quorum(connection, queue):
+    if acknowledges and _may_publish(parameters):
+        return
+    if not _type_of(parameters, queue).endswith(("rabbit_quorum_queue", "...")):  # a long name may crowd it out
         return
     risk = f"{shown(queue)} is a quorum queue, which drops a message that is given back too often"
     if acknowledges:
@@ -33,6 +35,11 @@ def require_safe_returns(connection: Any, parameters: Any, queue: str, acknowled
             f"exchange amq.default. Allow that. {_WAY_OUT}"
         )
     raise InvalidConfig(f"{risk}, and a preview or ACKNOWLEDGE=false gives back all that it reads. {_WAY_OUT}")
+
+
+def is_classic(parameters: Any, queue: str) -> bool:
+    """Then it counts no returns, and a count on a message is its publisher's."""
+    return _type_of(parameters, queue).endswith("rabbit_classic_queue")
 
 
 def put_copies(parameters: Any, queue: str, messages: Mapping[int, tuple[Envelope, bytes]]) -> set[int]:
@@ -47,7 +54,7 @@ def put_copies(parameters: Any, queue: str, messages: Mapping[int, tuple[Envelop
             confirmed.setdefault(number, isinstance(answer, spec.Basic.Ack))
         answered_up_to = answer.delivery_tag if answer.multiple else answered_up_to
 
-    with suppress(*FAULTS), _publishing(parameters) as channel:
+    with suppress(*FAULTS), _apart(parameters) as channel:
         channel._impl.confirm_delivery(on_answer)  # the blocking channel's own would wait for each in turn
         for envelope, body in messages.values():
             channel.basic_publish("", queue, body, envelope.for_a_copy())
@@ -59,7 +66,7 @@ def put_copies(parameters: Any, queue: str, messages: Mapping[int, tuple[Envelop
 
 def _may_publish(parameters: Any) -> bool:
     try:
-        with _publishing(parameters) as channel:
+        with _apart(parameters) as channel:
             channel.confirm_delivery()
             channel.basic_publish("", "", b"")  # no queue has this name
     except FAULTS as error:
@@ -68,20 +75,24 @@ def _may_publish(parameters: Any) -> bool:
 
 
 @contextmanager
-def _publishing(parameters: Any) -> Iterator[Any]:
-    """A broker that is short of memory stops reading from a connection that publishes, so this is another one."""
+def _apart(parameters: Any) -> Iterator[Any]:
+    """A channel on another connection than the reader's.
+
+    A broker that is short of memory stops reading from one that publishes, and pika raises a refusal on any channel
+    again in that connection's next wait.
+    """
     own = copy.copy(parameters)
     own.blocked_connection_timeout = _MOST_BLOCKED_SECONDS
     with connect(own, lambda _: None) as connection:
         yield connection.channel()
 
 
-def _is_quorum(connection: Any, queue: str) -> bool:
-    """The broker names a queue's type only when it refuses an argument that is meant for another type."""
+def _type_of(parameters: Any, queue: str) -> str:
+    """A text that ends in it. The broker names a type only when it refuses an argument that is meant for another."""
     try:
-        with connection.channel() as channel:
+        with _apart(parameters) as channel:
             channel.basic_qos(prefetch_count=1)
             channel.basic_consume(queue, lambda *_: None, arguments={"x-stream-offset": "next"})
     except ChannelClosedByBroker as refusal:
-        return bool(refusal.reply_text.endswith(("rabbit_quorum_queue", "...")))  # a long name may crowd it out
-    return False
+        return str(refusal.reply_text)
+    return ""

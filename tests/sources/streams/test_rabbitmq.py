@@ -5,6 +5,7 @@ import pytest
 from extractors.errors import AccessDenied, InvalidConfig, MalformedInput, SourceNotFound
 from extractors.runtime.storage import LocalLocation
 from extractors.runtime.streaming import StreamEnded
+from extractors.sources.rabbitmq.consumer import RabbitConsumer
 from tests.support.brokers import READ_ONLY_USER, USER, started
 from tests.support.files import T0
 from tests.support.relay import relay
@@ -108,6 +109,25 @@ def test_failed_runs_never_exhaust_a_delivery_limit_and_copies_read_as_the_origi
     assert (rest_of(feed, tmp_path, 0), rabbit.waiting(other.name)) == ([], 0)
 
 
+def test_short_runs_read_what_was_given_back_in_its_order(rabbit, tmp_path):
+    feed = rabbit.feed("quorum")
+    feed.send(numbered(60))
+    with connected(feed) as consumer:
+        consumer.release([message.receipt for message in received(consumer, 40)])
+    runs = [take(feed, tmp_path, count).columns["n"] for count in (5, 5, 5, 45)]
+    assert [number for numbers in runs for number in numbers] == list(range(60))
+
+
+def test_a_publishers_delivery_count_is_only_a_header_in_a_classic_queue(rabbit, tmp_path):
+    feed = rabbit.feed()
+    feed.send(numbered(2), headers={"x-delivery-count": 21})
+    feed.send(numbered(2, 2))
+    with connected(feed) as consumer:
+        consumer.release([message.receipt for message in received(consumer, 4)])
+    columns = take(feed, tmp_path, 4).columns
+    assert (columns["n"], columns["_headers.x-delivery-count"]) == ([0, 1, 2, 3], [21, 21, None, None])
+
+
 def test_runs_that_keep_crashing_do_not_exhaust_a_delivery_limit(rabbit, tmp_path):
     feed = rabbit.feed("quorum", {"x-delivery-limit": 2})
     feed.send(numbered(3))
@@ -126,6 +146,13 @@ def test_a_quorum_queue_is_not_looked_at_unless_its_limit_may_be_ignored(rabbit,
             take(feed, tmp_path, 1, acknowledge=False)
     assert take(feed, tmp_path, 1, acknowledge=False, ignore_delivery_limit=True).columns["n"] == [0]
     assert take(feed, tmp_path, 1).columns["_headers.x-delivery-count"] == [1]
+
+
+def test_a_classic_queue_is_looked_at_without_losing_the_connection(rabbit, tmp_path, monkeypatch):
+    feed, openings, open_it = rabbit.feed(), [], RabbitConsumer.open
+    monkeypatch.setattr(RabbitConsumer, "open", lambda consumer: openings.append(open_it(consumer)))
+    feed.send(numbered(3))
+    assert (take(feed, tmp_path, 3, acknowledge=False).columns["n"], len(openings)) == ([0, 1, 2], 1)
 
 
 def test_a_user_who_cannot_put_copies_back_reads_a_quorum_queue_only_if_told_to(rabbit, tmp_path):
