@@ -23,10 +23,11 @@ class Replay:
     def __init__(self, table: Table, row_limit: int | None, cleanup: ExitStack) -> None:
         self._cleanup = cleanup
         source = table.chunks
+        # It must not refer to `self`: in a cycle, the head would stay in memory until a full collection.
         self._again: Callable[[], Iterator[Chunk]] | None = (
-            (lambda: self._opened(source())) if callable(source) else None
+            (lambda: _opened(source(), cleanup)) if callable(source) else None
         )
-        self._rest: Iterator[Chunk] | None = self._opened(source() if callable(source) else source)
+        self._rest: Iterator[Chunk] | None = _opened(source() if callable(source) else source, cleanup)
         self.head: list[Batch] = []
         rows = size = 0
         for chunk in self._rest:
@@ -48,14 +49,15 @@ class Replay:
         for chunk in rest:
             if spool is None:
                 spool = self._cleanup.enter_context(closing(Spool()))
-                self._again = partial(lambda kept: chain(self.head, kept()), spool)
+                self._again = partial(lambda head, kept: chain(head, kept()), self.head, spool)
             spool.append(chunk)
             yield chunk
 
-    def _opened(self, source: Iterable[Chunk]) -> Iterator[Chunk]:
-        chunks = iter(source)
-        self._cleanup.callback(close_iterator, chunks)
-        return chunks
+
+def _opened(source: Iterable[Chunk], cleanup: ExitStack) -> Iterator[Chunk]:
+    chunks = iter(source)
+    cleanup.callback(close_iterator, chunks)
+    return chunks
 
 
 def _bytes_held(batch: Batch) -> int:
