@@ -109,7 +109,7 @@ def measure(case, runs, interfaces=("cli",), only=None, caps=()):
                 out = Path(folder, "out")
                 out.mkdir()
                 case.before_each()
-                _read_into_cache(case.settings.get("source"))
+                _read_into_cache(case.settings)
                 command, env = (
                     ([peers_python(name), "-c", f"OUT = {str(out)!r}\n{peers[name]}"], {})
                     if name in peers
@@ -127,10 +127,11 @@ def measure(case, runs, interfaces=("cli",), only=None, caps=()):
     return figures
 
 
-def _read_into_cache(source):
+def _read_into_cache(settings):
     """So that no contender pays for the disk where another does not."""
-    if isinstance(source, Path) and source.is_file():
-        with source.open("rb", buffering=0) as file:
+    pattern = Path(settings.get("globs") or settings.get("source") or "/")
+    for path in filter(Path.is_file, pattern.parent.glob(pattern.name) if pattern.name else ()):
+        with path.open("rb", buffering=0) as file:
             while file.read(1 << 22):
                 pass
 
