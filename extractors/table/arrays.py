@@ -99,6 +99,12 @@ def empty_as_null(text: pa.Array) -> pa.Array:
     return text if filled.all() else from_offsets(offsets, data, filled)
 
 
+def groups(codes: NDArray[Any]) -> list[Ints]:
+    """For each code from zero to the highest, the places that hold it, in rising order."""
+    order = np.argsort(codes.astype(np.min_scalar_type(codes.max(initial=0))), kind="stable")  # narrow sorts faster
+    return np.split(order, np.cumsum(np.bincount(codes))[:-1])
+
+
 def keep(array: pa.Array, mask: Mask) -> pa.Array:
     return array.filter(from_numpy(mask))
 
@@ -113,8 +119,9 @@ def nullify(array: pa.Array, mask: Mask) -> pa.Array:
 
 
 def scatter(dense: pa.Array, present: Mask, rows: Ints | None = None) -> pa.Array:
-    """Strings or numbers, spread in order over the rows that are present. `rows` are those, if known."""
-    if dense.null_count or len(dense) == len(present):
+    """Values spread in order over the rows that are present. `rows` are those, if known."""
+    is_plain = dense.type == pa.string() or pa.types.is_integer(dense.type) or pa.types.is_floating(dense.type)
+    if dense.null_count or len(dense) == len(present) or not is_plain:
         return dense.take(from_numpy(np.cumsum(present) - 1, present)) if len(dense) < len(present) else dense
     rows = np.flatnonzero(present) if rows is None else rows
     if dense.type == pa.string():

@@ -39,8 +39,7 @@ def by_shape(text: pa.Array) -> Iterator[tuple[str, Ints | slice, Bytes]]:
     encoded = pc.dictionary_encode(arrays.with_bytes(text, shapes).view(pa.binary()))
     present = np.flatnonzero(arrays.validity(text))
     codes = arrays.to_numpy(encoded.indices, np.int32)[present]
-    order = np.argsort(codes.astype(np.min_scalar_type(len(encoded.dictionary))), kind="stable")
-    groups = np.split(present[order], np.cumsum(np.bincount(codes))[:-1])
+    groups = [present[group] for group in arrays.groups(codes)]
     for shape, rows in zip(encoded.dictionary.to_pylist(), groups, strict=True):
         if 0 < len(shape) <= _LONGEST:
             windows = np.lib.stride_tricks.sliding_window_view(digits, len(shape))

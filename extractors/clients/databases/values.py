@@ -71,16 +71,11 @@ def first_that_fits(text: pa.Array, kinds: Sequence[pa.DataType]) -> pa.Array:
     return text
 
 
-def spread(values: pa.Array, present: Mask) -> pa.Array:
-    """One value for each true place of `present`, and null for the others."""
-    return values if present.all() else values.take(arrays.from_numpy(np.cumsum(present) - 1, present))
-
-
 def patched(values: pa.Array, odd: Mask, texts: Sequence[str]) -> pa.Array:
     """`values`; or, where any is odd, all of them as text, with `texts` in the odd places."""
     if not odd.any():
         return values
-    return pc.coalesce(spread(arrays.strings(texts), odd), as_text(arrays.nullify(values, odd)))
+    return pc.coalesce(arrays.scatter(arrays.strings(texts), odd), as_text(arrays.nullify(values, odd)))
 
 
 def moments(days: Ints, microseconds: Ints | None, valid: Mask, zoned: bool = False) -> pa.Array:

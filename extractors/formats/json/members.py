@@ -48,8 +48,8 @@ class Members:
 
     def _by_name(self, names: Sequence[str], paths: Ints) -> Iterator[tuple[str, Ints]]:
         """Each column's values other than null, in the order in which the columns first appear."""
-        order = np.argsort(paths.astype(np.min_scalar_type(len(names))), kind="stable")
-        groups = _split_by(paths, order)
+        groups = [group for group in arrays.groups(paths) if len(group)]
+        order = np.concatenate(groups) if groups else paths
         has_repeats = not np.diff((paths * self._count + self._rows).take(order)).all()
         has_nulls, taken = (self._kinds == _NULL).any(), set(names)
         for group in sorted(groups, key=lambda members: int(members[0])):
@@ -67,7 +67,7 @@ class Members:
         rows = self._rows[group]
         ranks = np.arange(len(rows)) - np.searchsorted(rows, rows)
         check_column_count(int(ranks.max()))
-        return _split_by(ranks, group[np.argsort(ranks, kind="stable")])
+        return [group[layer] for layer in arrays.groups(ranks)]
 
     def _written(self, groups: Sequence[Ints]) -> list[Written]:
         """Columns that are read end to end, as one."""
@@ -96,10 +96,6 @@ class Members:
             )
             for start in range(0, len(present), count)
         ]
-
-
-def _split_by(keys: Ints, in_order_of_keys: Ints) -> list[Ints]:
-    return [group for group in np.split(in_order_of_keys, np.cumsum(np.bincount(keys))[:-1]) if len(group)]
 
 
 def compact_lists(text: pa.Array, is_list: Mask) -> pa.Array:

@@ -204,6 +204,5 @@ def _grouped(keys: Ints) -> Iterator[tuple[int, Ints]]:
     distinct = pc.dictionary_encode(arrays.from_numpy(keys))
     if len(distinct.dictionary) > limits.COLUMNS:
         raise _NeedsParser
-    numbers = arrays.to_numpy(distinct.indices, np.int32).astype(np.uint16)
-    members = np.split(np.argsort(numbers, kind="stable"), np.cumsum(np.bincount(numbers))[:-1])
+    members = arrays.groups(arrays.to_numpy(distinct.indices, np.int32))
     return zip(distinct.dictionary.to_pylist(), members, strict=False)

@@ -113,7 +113,7 @@ def _mixed(usual: pa.Array, odd: arrays.Mask, spelled: list[str], name: str, enc
             part = arrays.strings([body.lower() for body in bodies])
         rows = odd.copy()
         rows[odd] = initials == initial
-        text = pc.coalesce(values.spread(part, rows), text)
+        text = pc.coalesce(arrays.scatter(part, rows), text)
         quoted[rows] = initial in "tb"
     return Written(text, Syntax.PLAIN, quoted)
 

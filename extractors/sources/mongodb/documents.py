@@ -91,8 +91,7 @@ class _Walker:
                 yield _Step(key[:-1], elements)
                 continue
             names = pc.dictionary_encode(wire.binary(keys, starts - 1))
-            numbers = arrays.to_numpy(names.indices, np.int32)
-            groups = np.split(np.argsort(numbers, kind="stable"), np.cumsum(np.bincount(numbers))[:-1])
+            groups = arrays.groups(arrays.to_numpy(names.indices, np.int32))
             for name, group in zip(names.dictionary.to_pylist(), groups, strict=True):
                 yield _Step(name, elements.only(group))
 

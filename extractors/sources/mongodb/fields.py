@@ -44,7 +44,7 @@ def column(wire: Wire, elements: Elements, rows: int, name: str, keep_types: boo
         alike = elements if len(codes) == 1 else elements.only(elements.types == code)
         present = np.zeros(rows, np.bool_)
         present[alike.rows] = True
-        parts[code] = values.spread(_read(wire, code, alike, name), present)
+        parts[code] = arrays.scatter(_read(wire, code, alike, name), present)
         if code not in _UNQUOTED:
             quoted |= present
     if not parts:
@@ -77,7 +77,7 @@ def _read(wire: Wire, code: int, elements: Elements, name: str) -> pa.Array:
     if code == BINARY:
         text = as_text(wire.binary(starts + 5, ends))
         is_uuid = (wire.bytes[starts + 4] == bson.UUID_SUBTYPE) & (ends - starts == 21)
-        return pc.coalesce(values.spread(values.uuids(arrays.keep(text, is_uuid)), is_uuid), text)
+        return pc.coalesce(arrays.scatter(values.uuids(arrays.keep(text, is_uuid)), is_uuid), text)
     try:
         decoded = decode_values(wire, *elements[1:])
     except bson.InvalidBSON:
@@ -93,12 +93,14 @@ def _decimals(wire: Wire, elements: Elements) -> pa.Array:
     rare = (scales < 0) | (scales > 38)  # which takes in NaN and the infinities
     parts = []
     if rare.any():
-        parts.append(values.spread(arrays.strings(list(map(str, decode_values(wire, *elements.only(rare)[1:])))), rare))
+        parts.append(
+            arrays.scatter(arrays.strings(list(map(str, decode_values(wire, *elements.only(rare)[1:])))), rare)
+        )
     for scale in np.unique(scales[~rare]).tolist():
         rows = scales == scale
         digits = pa.Array.from_buffers(
             pa.decimal128(38, scale), int(rows.sum()), [None, pa.py_buffer(coefficients[rows])]
         )
         signed = pc.if_else(arrays.from_numpy(high[rows] >> np.uint64(63) > 0), pc.negate(digits), digits)
-        parts.append(values.spread(as_text(signed), rows))
+        parts.append(arrays.scatter(as_text(signed), rows))
     return pc.coalesce(*parts)

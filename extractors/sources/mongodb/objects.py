@@ -55,7 +55,7 @@ def arrays_as_json(decoded: list[list[Any]]) -> pa.Array:
     if not doubtful.any():
         return text
     exact = as_text(from_values([_plain(decoded[row]) for row in np.flatnonzero(doubtful).tolist()]))
-    return pc.coalesce(values.spread(exact, doubtful), text)
+    return pc.coalesce(arrays.scatter(exact, doubtful), text)
 
 
 def as_extended_json(value: Any) -> str:
