@@ -15,6 +15,7 @@ from extractors.errors import InvalidConfig, OutputFailed
 from extractors.runtime.redaction import scrub
 
 ENGINES = ("docker", "podman")
+ANSWER_SECONDS = 120.0
 _LINES_OF_A_FAILURE = 40
 _DOCKER_SETTINGS = {
     "DOCKER_BUILDKIT": "1",  # not the default before Docker 23
@@ -89,7 +90,12 @@ class Engine:
 
 def _ask(*command: str) -> subprocess.CompletedProcess[str]:
     env = os.environ | _DOCKER_SETTINGS
-    return subprocess.run(command, capture_output=True, text=True, errors="replace", env=env, check=False)
+    try:
+        return subprocess.run(
+            command, capture_output=True, text=True, errors="replace", env=env, check=False, timeout=ANSWER_SECONDS
+        )
+    except subprocess.TimeoutExpired:  # as a client does whose daemon hangs
+        return subprocess.CompletedProcess(command, 1, "", f"no answer in {ANSWER_SECONDS:g} seconds")
 
 
 def _json_in(archive: tarfile.TarFile, name: str) -> Any:

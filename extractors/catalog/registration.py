@@ -1,23 +1,28 @@
 """Putting a source's image on the ingest platform."""
 
 import hashlib
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from nominal.core import NominalClient
-from nominal.core.container_image import ContainerImageStatus, ContainerResources
+from nominal.core.container_image import ContainerImage, ContainerImageStatus, ContainerResources
 from nominal.core.containerized_extractor import ContainerizedExtractor
 
 from extractors import __version__
 from extractors.catalog.discovery import Loaded
 from extractors.catalog.images import Builder, Recipe
 from extractors.catalog.registry import image_name
-from extractors.errors import InvalidConfig
-from extractors.runtime.platform import calling_platform
+from extractors.errors import InvalidConfig, OutputFailed
+from extractors.runtime.ingest import register_image, store
+from extractors.runtime.platform import calling_platform, retrying
 from extractors.scratch import scratch_folder
 
 PLATFORM = "linux/amd64"
+LONGEST_PROCESSING_SECONDS = 1800.0
+_POLL_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
@@ -52,7 +57,7 @@ class Registration:
             # Resources cannot be changed on a registered image, so they are part of what the tag stands for.
             content = f"{builder.content_digest(self.recipe)} {self.resources}"
             tag = f"{__version__}-{hashlib.sha256(content.encode()).hexdigest()[:12]}"
-            image = next(iter(extractor.search_container_images(tag=tag)), None) if extractor else None
+            image = _find_image(extractor, tag) if extractor else None
             if image and image.status is ContainerImageStatus.FAILED:  # it would hold its tag for good
                 yield f"replacing {tag}, which the platform failed to process"
                 image.delete()
@@ -67,9 +72,9 @@ class Registration:
                         self.name, description=self.loaded.source.description
                     )
                     yield f"uploading {tag}"
-                    declared = self.loaded.convert.registration_kwargs()
-                    image = extractor.register_image(archive, tag=tag, resources=self.resources, **declared)
-            image.poll_until_ready()
+                    address = retrying(f"upload {archive.name}", partial(store, client, archive))
+                image = retrying(f"register {self.name}", partial(self._register, extractor, address, tag))
+            _wait_until_ready(image)
             is_active = extractor.active_image is not None and extractor.active_image.rid == image.rid
             if self.activate and not is_active:
                 extractor.set_active_image(image)
@@ -82,7 +87,26 @@ class Registration:
             raise InvalidConfig(f"Several extractors are named {self.name}: {rids}. Archive or rename all but one.")
         return found[0] if found else None
 
+    def _register(self, extractor: ContainerizedExtractor, address: str, tag: str) -> ContainerImage:
+        """The tag may be there by now: from another machine, or from an attempt whose answer was lost."""
+        declared = self.loaded.convert.registration_kwargs()
+        return _find_image(extractor, tag) or register_image(extractor, address, tag, self.resources, declared)
+
     def _build(self, builder: Builder, archive: Path) -> None:
         built = builder.build(self.recipe)
         if (found := builder.engine.save(built, archive).platform) != PLATFORM:
             raise InvalidConfig(f"{built} is for {found}, and the platform runs only {PLATFORM}. Check --base.")
+
+
+def _find_image(extractor: ContainerizedExtractor, tag: str) -> ContainerImage | None:
+    return next(iter(extractor.search_container_images(tag=tag)), None)
+
+
+def _wait_until_ready(image: ContainerImage) -> None:
+    """The SDK's own wait has no end."""
+    deadline = time.monotonic() + LONGEST_PROCESSING_SECONDS
+    while retrying(f"ask after {image.tag}", image.refresh).status is ContainerImageStatus.PENDING:
+        if time.monotonic() >= deadline:
+            raise OutputFailed(f"The platform is still processing {image.tag}. Register again later, to activate it.")
+        time.sleep(_POLL_SECONDS)
+    image.poll_until_ready()  # raises if it has failed

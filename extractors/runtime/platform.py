@@ -1,7 +1,9 @@
 """Connecting to the ingest platform, and what its failures mean."""
 
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TypeVar
 
 import requests
 import yaml
@@ -21,6 +23,9 @@ from extractors.errors import (
 from extractors.runtime.redaction import add_secret
 
 DEFAULT_PROFILE = "default"
+RETRY_PAUSES = (1.0, 2.0, 4.0, 8.0, 15.0, 30.0)
+
+T = TypeVar("T")
 
 _BY_EXCEPTION: dict[type[Exception], type[ExtractionError]] = {
     exceptions.NominalAuthenticationError: AccessDenied,
@@ -30,7 +35,7 @@ _BY_EXCEPTION: dict[type[Exception], type[ExtractionError]] = {
     exceptions.NominalInvalidArgumentError: RequestRejected,
 }
 _BY_STATUS: dict[int, type[ExtractionError]] = {
-    400: RequestRejected,
+    **dict.fromkeys((400, 405, 413, 415, 422), RequestRejected),
     401: AccessDenied,
     403: AccessDenied,
     404: InvalidConfig,
@@ -72,6 +77,18 @@ def calling_platform(action: str) -> Iterator[None]:
                 f"Cannot {action}: sending a part to the platform's storage failed ({reason})."
             ) from None
         raise kind(f"Cannot {action}: {str(error).rstrip('.')}.{advice}") from error
+
+
+def retrying(action: str, call: Callable[[], T], wait: Callable[[float], bool | None] = time.sleep) -> T:
+    """The SDK's own retries last a few seconds, and leave out a gateway's 502 and 504. A true `wait` gives up."""
+    pauses = iter(RETRY_PAUSES)
+    while True:
+        try:
+            with calling_platform(action):
+                return call()
+        except OutputFailed:
+            if (pause := next(pauses, None)) is None or wait(pause):
+                raise
 
 
 def _status_of(error: BaseException) -> int:

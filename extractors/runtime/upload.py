@@ -12,12 +12,11 @@ from nominal.core.dataset_file import IngestStatus, IngestWaitType, wait_for_fil
 
 from extractors.errors import InvalidConfig, OutputFailed, listed, shown
 from extractors.runtime.outputs import Output
-from extractors.runtime.platform import DEFAULT_PROFILE, calling_platform, client_of_profile
+from extractors.runtime.platform import DEFAULT_PROFILE, calling_platform, client_of_profile, retrying
 from extractors.runtime.run import Run
 from extractors.runtime.settings import Settings
 
 LONGEST_INGEST = timedelta(hours=1)
-RETRY_PAUSES = (1.0, 2.0, 4.0, 8.0, 15.0, 30.0)
 
 T = TypeVar("T")
 
@@ -42,16 +41,11 @@ class Upload:
         self._run.counts["files ingested"] += len(files)
 
     def _retrying(self, action: str, call: Callable[[], T]) -> T:
-        """The SDK's own retries last a few seconds, and leave out a gateway's 502 and 504."""
-        pauses = iter(RETRY_PAUSES)
-        while True:
-            try:
-                with calling_platform(action):
-                    return call()
-            except OutputFailed:
-                if (pause := next(pauses, None)) is None or self._run.stop.wait(pause):
-                    raise
-                self._run.counts["upload retries"] += 1
+        def stops_within(pause: float) -> bool:
+            self._run.counts["upload retries"] += 1
+            return self._run.stop.wait(pause)
+
+        return retrying(action, call, stops_within)
 
     def _send(self, output: Output) -> DatasetFile:
         from extractors.runtime.ingest import ingest, store  # most runs need not pay for this part of the SDK

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pytest
 
 from extractors.errors import AccessDenied, InvalidConfig, OutputFailed
-from extractors.runtime import ingest, upload
+from extractors.runtime import ingest, platform, upload
 from extractors.runtime.settings import StopSettings
 from extractors.runtime.source import Checkpoint
 from extractors.table.batch import Table
@@ -90,7 +90,7 @@ def test_an_ingest_that_never_ends_fails_the_run(tenant, tmp_path, monkeypatch):
     "faults", [{"multipart-upload": [502]}, {"/parts/": [500] * 3}, {"v1/ingest": [504]}, {"batchGet": [502, 500]}]
 )
 def test_a_passing_fault_is_ridden_out(tenant, tmp_path, monkeypatch, faults):
-    monkeypatch.setattr(upload, "RETRY_PAUSES", (0, 0))
+    monkeypatch.setattr(platform, "RETRY_PAUSES", (0, 0))
     events, tenant.faults = [], faults
     run_reader(queue(events), tmp_path, consumes=True, **tenant.settings)
     assert [file.table.to_pydict() for file in tenant.files] == [COLUMNS]
@@ -98,7 +98,7 @@ def test_a_passing_fault_is_ridden_out(tenant, tmp_path, monkeypatch, faults):
 
 
 def test_a_lasting_fault_acknowledges_nothing_and_shows_no_signed_address(tenant, tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(upload, "RETRY_PAUSES", (0,))
+    monkeypatch.setattr(platform, "RETRY_PAUSES", (0,))
     events, tenant.faults = [], {"/parts/": [500] * 6}
     with pytest.raises(OutputFailed, match=r"storage failed \(status 500\)") as raised:
         run_reader(queue(events), tmp_path, consumes=True, **tenant.settings)
@@ -108,7 +108,7 @@ def test_a_lasting_fault_acknowledges_nothing_and_shows_no_signed_address(tenant
 
 def test_a_part_that_stalls_is_given_up_and_nothing_is_acknowledged(tenant, tmp_path, monkeypatch):
     monkeypatch.setattr(ingest, "STALL_SECONDS", 0.2)
-    monkeypatch.setattr(upload, "RETRY_PAUSES", (0,))
+    monkeypatch.setattr(platform, "RETRY_PAUSES", (0,))
     events, tenant.stalled_parts = [], 100
     with pytest.raises(OutputFailed, match=r"storage failed \(\w+Timeout\)"):
         run_reader(queue(events), tmp_path, consumes=True, **tenant.settings)
