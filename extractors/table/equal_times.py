@@ -1,37 +1,36 @@
 """Rows that share a timestamp and tags, and would overwrite each other on the platform."""
 
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
-from typing import IO, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from extractors.errors import AmbiguousInput, listed
-from extractors.scratch import discard, scratch_file, writing
 from extractors.table import arrays
 from extractors.table.arrays import Ints
 from extractors.table.datetimes import format_instant
+from extractors.table.sorting import Entries as Entries
+from extractors.table.sorting import Sorter
 
 Policy = Literal["keep", "fail", "spread"]
-Entries = NDArray[np.void]
 
 ENTRY = np.dtype([("time", np.int64), ("tags", np.uint64), ("content", np.uint64), ("row", np.int64)])
-_ROWS_IN_MEMORY = 1 << 19
-_ROWS_SORTED_TOGETHER = 1 << 18
+_SHIFT = np.dtype([("row", np.int64), ("by", np.int64)])
 _ROWS_CARRIED = 1 << 18
-_SLOT_BITS = 30  # about a second: rows that could collide are examined together
 
 
 class EqualTimes:
-    """Watches a pass over a table. Times in order cost nothing; others are sorted in scratch space, in shares."""
+    """Watches a pass over a table. Times in order cost nothing; others are sorted in scratch space."""
 
     def __init__(self, policy: Policy, tags: Sequence[str], earlier: Entries | None) -> None:
         """`earlier` is what the previous parts of a stream carried over."""
         self._policy, self._tags, self._earlier = policy, tags, earlier
         self._recording = earlier is not None
-        self._entries: IO[bytes] | None = None
-        self._shifts: NDArray[np.int64] | None = None
+        self._entries: Sorter | None = None
+        self._shifts: Sorter | None = None
         self._culprits: dict[int, pa.RecordBatch | None] = {}
         self._resolved = policy == "keep"
         self.carried = earlier
@@ -41,18 +40,21 @@ class EqualTimes:
         self._row, self._missed = 0, False
         self._last: int | None = None
         self._next_free = -(2**63)
-        self.close()
+        self._shifts_to_come: Iterator[Entries] = self._shifts.shares() if self._shifts else iter(())
+        self._next_shifts: Entries = np.empty(0, _SHIFT)
+        if self._entries:
+            self._entries.close()
+        self._entries = None
 
     def close(self) -> None:
-        if self._entries:
-            discard(self._entries)
-        self._entries = None
+        for sorter in filter(None, (self._entries, self._shifts)):
+            sorter.close()
 
     def apply(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         first, self._row = self._row, self._row + batch.num_rows
         times = arrays.to_numpy(batch.column(0))
-        if self._shifts is not None:
-            return batch.set_column(0, batch.field(0), arrays.from_numpy(times + self._shifts[first : self._row]))
+        if self._shifts:
+            return batch.set_column(0, batch.field(0), arrays.from_numpy(self._shifted(times, first)))
         if self._culprits:
             self._catch(batch, first)
         elif not self._resolved and len(times):
@@ -78,12 +80,16 @@ class EqualTimes:
         if self._resolved or self._missed or self._entries is None:
             return self._missed
         self._resolved = True
-        for share in self._shares(self._entries):
-            share = share[np.lexsort((share["row"], share["time"], share["tags"]))]
+        last, last_shift = np.empty(0, ENTRY), 0
+        for own in self._entries.shares():
+            share, last = np.concatenate([last, own]), own[-1:].copy()
             same_series = share["tags"][1:] == share["tags"][:-1]
             equal = same_series & (share["time"][1:] == share["time"][:-1])
-            if self._policy == "spread" and equal.any():
-                self._spread(share, same_series)
+            if self._policy == "spread":
+                if equal.any() or last_shift:
+                    shifts = self._spread(share, same_series, last_shift)[-len(own) :]
+                    self._note_shifts(own["row"], shifts)
+                    last_shift = int(shifts[-1])
             elif (clashes := np.flatnonzero(equal & (share["content"][1:] != share["content"][:-1]))).size:
                 pair = share[clashes[0] : clashes[0] + 2]
                 self._culprits = dict.fromkeys(row for row in pair["row"].tolist() if row >= 0)
@@ -91,7 +97,7 @@ class EqualTimes:
                     raise self._error(int(pair["time"][0]), [])
                 return True
             if self.carried is not None:
-                latest = np.concatenate([self.carried if self.carried is not self._earlier else share[:0], share])
+                latest = np.concatenate([self.carried if self.carried is not self._earlier else own[:0], own])
                 self.carried = latest[np.argsort(latest["time"], kind="stable")[-_ROWS_CARRIED:]]
                 self.carried["row"] = -1
         return self._shifts is not None
@@ -103,40 +109,34 @@ class EqualTimes:
             entries["tags"] = _hashes(batch.select(self._tags))
         if self._policy == "fail":
             entries["content"] = _hashes(batch)
-        self._entries = self._entries or scratch_file()
-        _write(self._entries, entries)
+        if self._entries is None:
+            self._entries = Sorter(ENTRY, ["tags", "time", "row"])
+            self._entries.add(entries[:0] if self._earlier is None else self._earlier)
+        self._entries.add(entries)
 
-    def _shares(self, file: IO[bytes]) -> Iterator[Entries]:
-        count = -(-self._row // _ROWS_IN_MEMORY)
-        if count > 1 and self._policy == "fail" and self.carried is None:
-            # Rows that all have one time would make one huge share, and the first few show the clash as well.
-            yield _read(file, 0, _ROWS_SORTED_TOGETHER)
-        # Each block is put in order of share, in place, so that the file is read twice however many shares there are.
-        bounds = []
-        for start in range(0, self._row, _ROWS_SORTED_TOGETHER):
-            shares = _share_of(block := _read(file, start, start + _ROWS_SORTED_TOGETHER), count)
-            file.seek(start * ENTRY.itemsize)
-            _write(file, block.take(np.argsort(shares, kind="stable")))
-            bounds.append(start + np.append(0, np.cumsum(np.bincount(shares, minlength=count))))
-        for share in range(count):
-            earlier = [] if self._earlier is None else [self._earlier[_share_of(self._earlier, count) == share]]
-            yield np.concatenate([*earlier, *(_read(file, *ends[share : share + 2]) for ends in bounds)])
-
-    def _spread(self, share: Entries, same_series: NDArray[np.bool_]) -> None:
+    def _spread(self, share: Entries, same_series: NDArray[np.bool_], first_shift: int) -> Ints:
         # Within a series each time becomes at least one more than the one before. Gaps too wide to fill are narrowed
         # first, so that one running maximum serves all series.
-        wide = len(share) + 1
+        wide = first_shift + len(share) + 1
         gaps = np.where(same_series, np.minimum(np.diff(share["time"]).view(np.uint64), wide), wide).astype(np.int64)
         slack = np.concatenate([[0], np.cumsum(gaps - 1)])
-        shifts = np.maximum.accumulate(slack) - slack
-        own = share["row"] >= 0
-        if self._shifts is None:
-            with writing("scratch space"), scratch_file() as file:
-                # A full disk would kill the process at a write to a mapped hole, so the file has none.
-                for start in range(0, self._row, _ROWS_IN_MEMORY):
-                    _write(file, np.zeros(min(_ROWS_IN_MEMORY, self._row - start), np.int64))
-                self._shifts = np.memmap(file, np.int64, "r+", shape=self._row)
-        self._shifts[share["row"][own]] = shifts[own]
+        return np.asarray(np.maximum(np.maximum.accumulate(slack), first_shift) - slack)
+
+    def _note_shifts(self, rows: Ints, shifts: Ints) -> None:
+        if (moved := np.flatnonzero((shifts > 0) & (rows >= 0))).size:
+            noted = np.empty(len(moved), _SHIFT)
+            noted["row"], noted["by"] = rows[moved], shifts[moved]
+            self._shifts = self._shifts or Sorter(_SHIFT, ["row"])
+            self._shifts.add(noted)
+
+    def _shifted(self, times: Ints, first: int) -> Ints:
+        times = times.copy()
+        while True:
+            due, self._next_shifts = np.split(self._next_shifts, [bisect_left(self._next_shifts["row"], self._row)])
+            times[due["row"] - first] += due["by"]
+            if len(self._next_shifts) or (share := next(self._shifts_to_come, None)) is None:
+                return times
+            self._next_shifts = share
 
     def _catch(self, batch: pa.RecordBatch, first: int) -> None:
         for row in self._culprits:
@@ -155,22 +155,6 @@ class EqualTimes:
             f"{hint} Name the columns that tell them apart in TAG_COLUMNS (file-set has it for files), or set "
             "ON_EQUAL_TIME to spread."
         )
-
-
-def _share_of(entries: Entries, count: int) -> NDArray[np.uint16]:
-    slots = (entries["time"] >> _SLOT_BITS).view(np.uint64)
-    return np.asarray((slots + entries["tags"]) % np.uint64(count), np.uint16)
-
-
-def _write(file: IO[bytes], values: NDArray[Any]) -> None:
-    with writing("scratch space"):
-        file.write(values.data)
-        file.flush()
-
-
-def _read(file: IO[bytes], start: int, end: int) -> Entries:
-    file.seek(start * ENTRY.itemsize)
-    return np.frombuffer(file.read((end - start) * ENTRY.itemsize), ENTRY)
 
 
 def _hashes(batch: pa.RecordBatch) -> NDArray[Any]:

@@ -1,11 +1,17 @@
 import errno
 import io
+import random
 import tempfile
+import tracemalloc
 
+import numpy as np
+import pyarrow as pa
 import pytest
 
 from extractors.errors import AmbiguousInput, OutputFailed
+from extractors.table import sorting
 from extractors.table.batch import Table
+from extractors.table.equal_times import EqualTimes
 from tests.support.files import SECOND, T0
 from tests.support.memory_source import run_chunks, run_reader
 
@@ -20,8 +26,8 @@ def chunks(request, chunk_bytes, monkeypatch):
     if request.param == "one chunk":
         return lambda rows: [rows]
     chunk_bytes(1)
-    monkeypatch.setattr("extractors.table.equal_times._ROWS_IN_MEMORY", 2)
-    monkeypatch.setattr("extractors.table.equal_times._ROWS_SORTED_TOGETHER", 5)
+    monkeypatch.setattr(sorting, "_RUN_ENTRIES", 4)
+    monkeypatch.setattr(sorting, "_SAMPLES_PER_RUN", 2)
     return lambda rows: [[row] for row in rows]
 
 
@@ -56,6 +62,37 @@ def test_events_in_order_are_spread_alike_whatever_follows(last, placed, chunks,
     assert [time - T0 - 10 for time in columns["timestamp"]] == [0, 1, 2, 7, 8, placed]
 
 
+@pytest.mark.parametrize("start", [T0, (T0 | (2**30 - 1)) - 5])
+def test_spreading_gives_each_row_the_next_free_time_of_its_series(start, chunks, tmp_path):
+    draw = random.Random(1).choice
+    rows = [{"time": start + draw([0, 0, 0, 3, 8, 50, 70]), "stand": draw("AB"), "n": n} for n in range(120)]
+    expected, free = {}, {}
+    for row in sorted(rows, key=lambda row: row["time"]):
+        expected[row["n"]] = max(row["time"], free.get(row["stand"], 0))
+        free[row["stand"]] = expected[row["n"]] + 1
+    columns = run_chunks(chunks(rows), tmp_path, on_equal_time="spread", tag_columns="stand").columns
+    assert columns["timestamp"] == [expected[n] for n in range(120)]
+
+
+def test_rows_of_one_instant_are_spread_in_flat_memory(monkeypatch):
+    monkeypatch.setattr(sorting, "_RUN_ENTRIES", 1 << 14)
+    batch, count = pa.record_batch({"timestamp": np.tile([T0 + 10**6, T0], 5000)}), 50
+    watcher = EqualTimes("spread", [], None)
+    tracemalloc.start()
+    try:
+        for _ in range(count):
+            watcher.apply(batch)
+        assert watcher.needs_another_pass()
+        watcher.start_pass()
+        lasts = [watcher.apply(batch)[0][-1].as_py() for _ in range(count)]
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+        watcher.close()
+    assert lasts == [T0 + 5000 * n - 1 for n in range(1, count + 1)]
+    assert peak < 5e6  # their entries take 16 MB
+
+
 def test_parts_of_a_stream_do_not_collide_with_each_other(tmp_path):
     def read(*_):
         for _ in range(3):
@@ -71,8 +108,9 @@ def test_full_scratch_space_is_a_clear_error(files_that_fit, tmp_path, monkeypat
             raise OSError(errno.ENOSPC, "No space left on device")
 
     kinds = iter([io.FileIO] * files_that_fit + [Full])
+    monkeypatch.setattr(sorting, "_RUN_ENTRIES", 1)
     monkeypatch.setattr(
-        "extractors.table.equal_times.scratch_file",
+        "extractors.table.sorting.scratch_file",
         lambda: io.BufferedRandom(next(kinds)(tempfile.mkstemp(dir=tmp_path)[0], "r+")),
     )
     with pytest.raises(OutputFailed, match="scratch space: No space left"):
