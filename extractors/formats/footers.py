@@ -60,6 +60,17 @@ def is_footer(row: Row, anchor: int | None, is_timed: bool, fits: bool = True) -
     return bool(_FIGURES.fullmatch(label) if place == anchor else is_timed and _PLAIN.fullmatch(label))
 
 
+def first_cell(row: Row) -> tuple[int, str]:
+    """The place and text of the first that is filled."""
+    return next((index, cell) for index, cell in enumerate(row.cells) if cell)
+
+
+def categories(rows: Sequence[Row], anchor: int | None) -> frozenset[tuple[int, str]]:
+    """The labels that records among these rows hold as values, ahead of their time, and where."""
+    dated = (row for row in rows if row.kind(anchor) >= NUMBER) if anchor else ()
+    return frozenset(filter(lambda found: is_label(found[1]), set(map(first_cell, dated))))
+
+
 def without_footer(rows: Sequence[Row]) -> Sequence[Row]:
     """For telling a table's layout, on which the end of a short file would otherwise weigh."""
     end = len(rows)

@@ -11,7 +11,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from extractors.errors import AmbiguousInput, InvalidConfig, shown
-from extractors.formats.footers import without_footer
+from extractors.formats.footers import categories, without_footer
 from extractors.formats.heading import Heading
 from extractors.formats.levels import find_levels
 from extractors.formats.rows import EMPTY, NUMBER, TEXT, TIME, Row, is_fault, kind_of, plain_header, typical_rows
@@ -63,6 +63,7 @@ def find_heading(rows: Sequence[Row], name: str, header: int | None = None, head
             (line for line in filter(_ZONE_LINE.search, above) if names_a_zone(line) or _OFFSET.search(line)), None
         ),
         is_timed=body.timed or is_time_name(anchor_name),
+        categories=categories(rows[heading.first_data :], heading.anchor),
     )
 
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 
 import numpy as np
 import pyarrow as pa
@@ -43,6 +44,8 @@ class Heading:
     """The anchor is the time."""
     labels: tuple[str, ...] = ()
     """The names as the header gives them, some perhaps empty or repeated."""
+    categories: frozenset[tuple[int, str]] = frozenset()
+    """Words such as `Total` that the first records hold as values, each with its column."""
 
     def batch(self, columns: Sequence[Column], rows: int) -> tuple[Batch, Mask | None]:
         """The rows of data among these cells, and which those are if not all."""
@@ -99,11 +102,20 @@ class Heading:
         leading = (arrays.keep(_array(column), odd) for column in columns[: max(self.anchor + 1, _LABEL_CELLS)])
         lines = pc.binary_join_element_wise(*map(as_text, leading), arrays.text_scalar(" "), null_handling="replace")
         footer[odd] = arrays.matches(lines, footers.LABEL)
+        rows = [Row([cell or "" for cell in cells]) for cells in _cells(columns, footer)]
+        is_category = cache(partial(self._is_category, columns, ~odd))
         footer[footer] = [
-            footers.is_footer(Row([cell or "" for cell in cells]), self.anchor, self.is_timed)
-            for cells in _cells(columns, footer)
+            footers.is_footer(row, self.anchor, self.is_timed) and not is_category(*footers.first_cell(row))
+            for row in rows
         ]
         return footer
+
+    def _is_category(self, columns: Sequence[Column], records: Mask, place: int, word: str) -> bool:
+        """Where records hold `Total` as a value, a row that has it and no time is one of them, and is damaged."""
+        if place == self.anchor or (place, word) in self.categories:
+            return place != self.anchor
+        is_word = pc.is_in(as_text(columns[place]), value_set=arrays.strings([word]))
+        return bool((arrays.to_mask(is_word) & records).any())
 
     def _repeated_rows(self, columns: Sequence[Column], odd: Mask) -> Mask:
         repeated, probe = np.zeros(len(odd), np.bool_), columns[self.anchor or 0]

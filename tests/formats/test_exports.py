@@ -238,6 +238,20 @@ def test_a_table_of_statistics_is_no_footer(tmp_path):
     assert extract(tmp_path, "a.csv", text, **NOW).columns["summary"] == ["min", "max"]
 
 
+@pytest.mark.parametrize("size", [16, 1 << 20])
+def test_a_total_is_a_record_that_lost_its_time_where_other_records_are_totals(size, tmp_path, chunk_bytes):
+    chunk_bytes(size)
+    text = f"sector,time,a\nTotal,{ONE},5\nSteel,{ONE},2\nSteel,{TWO},3\nTotal,,6\n"
+    with pytest.raises(MalformedInput, match=r"line 5: .*ON_BAD_RECORD"):
+        extract(tmp_path, "a.csv", text)
+
+
+def test_totals_that_start_late_are_records_too(tmp_path):
+    text = "sector,time,a\n" + f"Steel,{ONE},2\n" * 5000 + f"Total,{TWO},5\nTotal,,6\n"
+    with pytest.raises(MalformedInput, match="line 5003: "):
+        extract(tmp_path, "a.csv", text)
+
+
 def test_a_table_without_a_time_keeps_rows_that_read_like_footers(tmp_path):
     text = "item,count\npump,1\nEnd of season,\nTotal,3\n"
     assert extract(tmp_path, "a.csv", text, **NOW).columns["item"] == ["pump", "End of season", "Total"]
