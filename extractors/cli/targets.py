@@ -4,7 +4,7 @@ import glob
 import os
 import re
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from extractors.runtime.job import Job
 
 _JOB_SUFFIXES = (".yaml", ".yml", ".json")
+_MANY_FILES = "To read many files, use file-set with --globs."
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ class TargetGroup(click.Group):
 
         def call(**values: Any) -> None:
             if stray := click.get_current_context().args:
-                advice = " Give the file as --source FILE." * ("SOURCE" in loaded.inputs)
+                advice = _advice_on_strays(values)
                 raise click.UsageError(f"Unexpected argument {shown(stray[0])}.{advice}")
             own = {option.name: values.pop(option.name) for option in self._options if option.name}
             given = {name: value for name, value in values.items() if value}
@@ -73,7 +74,7 @@ class TargetGroup(click.Group):
             for name, path in inputs.items():
                 if not path.is_file():
                     is_set = name == "source" and (path.is_dir() or glob.has_magic(str(path)))
-                    advice = " To read many files, use file-set with --globs." * is_set
+                    advice = f" {_MANY_FILES}" * is_set
                     raise InvalidConfig(f"{name.upper()} is {path}, which is not a file.{advice}")
             try:
                 self._action(Target(loaded, inputs, given), **own)
@@ -107,6 +108,12 @@ class TargetGroup(click.Group):
         return load(source_id)
 
 
+def _advice_on_strays(values: Mapping[str, Any]) -> str:
+    if values.get("globs"):
+        return " Put a glob in quotes, so that the shell leaves it whole."
+    return f" {_MANY_FILES}" if values.get("source") else " Give the file as --source FILE." * ("source" in values)
+
+
 def _sources_that_read(kind: str) -> list[str]:
     from extractors.catalog.registry import read_entries
 
@@ -127,9 +134,18 @@ def _flag(name: str) -> str:
 
 def _option(name: str, description: str | None, is_input: bool, switches: set[str]) -> click.Option:
     flags = [_flag(name), name]
+    common: dict[str, Any] = {"multiple": True, "callback": _only_value, "help": description}
     if name in switches:
-        return click.Option(flags, is_flag=False, flag_value="true", metavar="[true|false]", help=description)
-    return click.Option(flags, metavar="FILE" if is_input else "TEXT", help=description)
+        return click.Option(flags, is_flag=False, flag_value="true", metavar="[true|false]", **common)
+    return click.Option(flags, metavar="FILE" if is_input else "TEXT", **common)
+
+
+def _only_value(_ctx: click.Context, option: click.Parameter, values: Sequence[str]) -> str | None:
+    """click would keep the last, and so drop a file or a column without a word."""
+    if len(set(values)) > 1:
+        advice = _MANY_FILES if option.name == "source" else "Give it once, and a list as a,b."
+        raise click.UsageError(f"{option.opts[0]} is given more than once. {advice}")
+    return values[0] if values else None
 
 
 def _source_of(job_file: Path) -> str:

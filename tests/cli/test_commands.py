@@ -69,6 +69,9 @@ def test_an_error_is_its_code_and_message_with_a_traceback_only_on_request(tmp_p
         (["a b.json"], "If that file is the data: extractors run file --source 'a b.json'"),
         (["postgres"], "Sources that read it: database"),
         (["file", "--source", "*.json"], "To read many files, use file-set with --globs."),
+        (["file", "--source", "a.csv", "--source", "b.csv"], "To read many files, use file-set with --globs."),
+        (["file", "--select-columns", "a", "--select-columns", "b"], "Give it once, and a list as a,b."),
+        (["file-set", "--globs", "a.csv", "b.csv"], "Put a glob in quotes, so that the shell leaves it whole."),
     ],
 )
 def test_a_wrong_first_try_says_what_to_type(arguments, advice, tmp_path):
