@@ -114,5 +114,6 @@ class Node:
             yield from (f"{key}.{inner}" for inner in member.paths(depth - 1))
 
 
+@functools.lru_cache(maxsize=256)
 def steps_of(path: str | Steps) -> Steps:
     return tuple(split_path(path)) if isinstance(path, str) else path

@@ -136,7 +136,7 @@ class _Reading:
         return Page(got.head, document, steps_of(self._dialect.options.records_path or next(iter(lists), ())), count)
 
     def _walk(self, position: Any, first: Page | None = None) -> Iterator[Chunk]:
-        walk = Walk(self.client, self._paginator, self._reader, self._settings.concurrency)
+        walk = Walk(self.client, self._paginator, self._reader, self._settings.concurrency, self.may_stop_early)
         return page_chunks(
             self._limited(walk, walk.pages(position, first)), self._dialect.unwraps_edges, self.may_stop_early
         )

@@ -1,8 +1,7 @@
 """Fetching an API's pages, in order and several at once where that is possible."""
 
-import time
 from collections import deque
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
@@ -27,18 +26,23 @@ from extractors.limits import MIB
 
 MOST_EMPTY_PAGES = 1000
 _BYTES_IN_FLIGHT = 32 * MIB
-_LONG_PAGE_BYTES = 1 << 16
 _END_BYTES = 1 << 12
-_SENDING_SECONDS = 0.001
 
 
 class Walk:
-    def __init__(self, client: Client, paginator: Paginator, reader: PageReader, concurrency: int) -> None:
+    def __init__(
+        self, client: Client, paginator: Paginator, reader: PageReader, concurrency: int, may_stop_early: bool
+    ) -> None:
         self._client, self._paginator, self._reader = client, paginator, reader
         self._concurrency = concurrency
         self._pool = ThreadPoolExecutor(self._concurrency)
         self._asked: deque[tuple[Any, Future[Response]]] = deque()
-        self._width = 0
+        self._width = 1
+        paging = paginator.settings
+        self._asks_early = concurrency > 1 and not (
+            may_stop_early or paging.most("max_pages") or paging.stop_conditions
+        )
+        self._early: tuple[Any, Callable[[], Response]] | None = None
         self.tally = Tally(paginator)
         self.has_more = False
         """Whether a page would be asked for after the one last yielded."""
@@ -48,6 +52,7 @@ class Walk:
         try:
             yield from self._pages(position, first or self._fetch(position), is_configured=first is None)
         finally:
+            self._early = None
             self._pool.shutdown(wait=False, cancel_futures=True)
 
     def _pages(self, position: Any, page: Page, is_configured: bool) -> Iterator[Page]:
@@ -104,36 +109,47 @@ class Walk:
         raise self._repeat(page, "gave the same rows for two pages")
 
     def _fetch(self, position: Any, last: Page | None = None) -> Page:
+        if last is None:
+            return self._reader.read(self._client.fetch(self._paginator.request(position)))
+        return self._reader.read((self._numbered if self._paginator.is_numbered else self._linked)(position, last))
+
+    def _numbered(self, position: int, last: Page) -> Response:
         if self._asked and self._asked[0][0] != position:  # the last page was not as foretold
             for _, future in self._asked:
                 future.cancel()
             self._asked.clear()
             self._width = 0
         self._width = min(self._width + 1, self._concurrency)
-        while last and self._paginator.is_numbered and len(self._asked) < self._pages_wanted(last):
-            self._ask(self._paginator.after(self._asked[-1][0], last) if self._asked else position)
-        if self._asked:
-            response = self._asked.popleft()[1].result()
-        else:
-            response = self._client.fetch(self._paginator.request(position))
-        if last and not self._paginator.is_numbered and self._concurrency > 1:
-            self._ask_for_the_next_early(position, response, last)
-        return self._reader.read(response)
+        while len(self._asked) < self._pages_wanted(last):
+            wanted = self._paginator.after(self._asked[-1][0], last) if self._asked else position
+            self._asked.append((wanted, self._pool.submit(self._client.fetch, self._paginator.request(wanted))))
+        return self._asked.popleft()[1].result()
 
-    def _ask(self, position: Any) -> None:
-        self._asked.append((position, self._pool.submit(self._client.fetch, self._paginator.request(position))))
+    def _linked(self, position: Any, last: Page) -> Response:
+        """The next page is asked for before this one is checked, so that the server need not wait for that."""
+        early, self._early = self._early, None
+        response = (
+            early[1]() if early and early[0] == position else self._client.fetch(self._paginator.request(position))
+        )
+        if self._asks_early:
+            with suppress(ExtractionError):  # the whole page will show what is wrong, if anything is
+                if guess := self._likely_after(position, response, last):
+                    self._early = guess, self._client.ask(self._paginator.request(guess))
+        return response
 
-    def _ask_for_the_next_early(self, position: Any, response: Response, last: Page) -> None:
-        """The two ends of a long page show its cursor, so the server need not wait while the middle is checked."""
-        settings, content = self._paginator.settings, response.content
-        if len(content) < _LONG_PAGE_BYTES or settings.most("max_pages") or settings.stop_conditions:
-            return
-        ends = Page(response, Node.of_ends(content[:_END_BYTES], content[-_END_BYTES:]), last.path)
-        with suppress(ExtractionError):  # the whole page will show what is wrong, if anything is
-            more = ends.find(settings.has_more_path) if settings.has_more_path else ends.signs.get("more")
-            if not (more and as_flag(more.value) is False) and (guess := self._paginator.after(position, ends)):
-                self._ask(guess)
-                time.sleep(_SENDING_SECONDS)  # checking holds the interpreter's lock, which the sender needs first
+    def _likely_after(self, position: Any, response: Response, last: Page) -> Any:
+        """The two ends of a long page are enough to show its cursor."""
+        content, has_more_path = response.content, self._paginator.settings.has_more_path
+        document = None
+        if last.document:
+            is_long = len(content) > 4 * _END_BYTES
+            document = Node.of_ends(content[:_END_BYTES], content[-_END_BYTES:]) if is_long else Node.of(content)
+        ends = Page(response, document, last.path)
+        if self.tally.outlook is Outlook.MORE:
+            more = ends.find(has_more_path) if has_more_path else ends.signs.get("more")
+            if more and as_flag(more.value) is False:
+                return None
+        return self._paginator.after(position, ends)
 
     def _pages_wanted(self, last: Page) -> int:
         """One more after each page that came as foretold, so a short listing gets few needless requests."""

@@ -25,7 +25,11 @@ def raw_blocks(response: httpx.Response) -> Iterator[bytes]:
 
 def decoded(blocks: Iterable[bytes], response: httpx.Response) -> Iterator[bytes]:
     """httpx's own decoders neither bound their output nor notice a cut."""
-    encoding, where = response.headers.get("content-encoding", "").lower(), shown_url(response.url)
+    encoding = response.headers.get("content-encoding", "").lower()
+    return _unpacked(blocks, encoding, shown_url(response.url)) if encoding else iter(blocks)
+
+
+def _unpacked(blocks: Iterable[bytes], encoding: str, where: str) -> Iterator[bytes]:
     if encoding in ("br", "zstd", "compress") or "," in encoding:
         raise MalformedInput(f"{where} answered in the encoding {encoding!r}. Remove the Accept-Encoding header.")
     if encoding not in ("gzip", "x-gzip", "deflate"):

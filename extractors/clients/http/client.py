@@ -8,7 +8,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import replace
-from typing import Any, Self, TypeVar
+from functools import partial
+from typing import Self, TypeVar
 from weakref import WeakSet
 
 import httpx
@@ -16,16 +17,18 @@ import httpx
 from extractors import __version__, limits
 from extractors.clients.http.auth import Auth, Basic, configured_auth
 from extractors.clients.http.bodies import decoded, raw_blocks, require_json_end, take
-from extractors.clients.http.connections import Transport, tls_context
+from extractors.clients.http.connections import Transport, tls_context, transport
 from extractors.clients.http.faults import TryAgain, answer, retry_after, status_error, transport_fault
 from extractors.clients.http.messages import Origin, Request, Response, linked_url, origin, parse_url, shown_url
 from extractors.clients.http.pacing import Pacer
 from extractors.clients.http.settings import HttpSettings, TransportSettings
-from extractors.errors import AccessDenied, InvalidConfig, LimitExceeded, RequestRejected
+from extractors.errors import AccessDenied, ExtractionError, InvalidConfig, LimitExceeded, RequestRejected
 from extractors.runtime.redaction import add_secret
 from extractors.runtime.run import Run
 
 T = TypeVar("T")
+_Sent = Callable[[], httpx.Response]
+_Timeouts = dict[str, float | None] | None
 
 PAGE_BYTES = 64 * limits.MIB
 _ERROR_BYTES = 1 << 16
@@ -86,12 +89,27 @@ class Client:
             for connection in self._sockets:
                 with suppress(OSError):  # closing a socket would not wake the thread that reads it
                     socket.socket.shutdown(connection, socket.SHUT_RDWR)
-            for transport in self._transports.values():
-                transport.close()
+            for connections in self._transports.values():
+                connections.close()
 
     def fetch(self, request: Request) -> Response:
         """A successful answer, whole."""
         return self.retrying(request, lambda: self.attempt(request))
+
+    def ask(self, request: Request) -> Callable[[], Response]:
+        """As `fetch`, but in two steps: the server works on the request until the result is called."""
+        first: list[_Sent | Exception]
+        try:
+            first = [self._send(request, self._homes, None)]
+        except (TryAgain, ExtractionError) as fault:  # it counts only if the answer is still wanted
+            first = [fault]
+
+        def attempt() -> Response:
+            if isinstance(sent := first.pop() if first else None, Exception):
+                raise sent
+            return self._whole(self.start(request, sent=sent))
+
+        return lambda: self.retrying(request, attempt)
 
     def attempt(self, request: Request) -> Response:
         """As `fetch`, but a passing fault raises `TryAgain`."""
@@ -114,9 +132,9 @@ class Client:
                     self.pacer.back_off(fault, attempts, shown_url(request.url))
         raise AssertionError
 
-    def start(self, request: Request, timeout: dict[str, float | None] | None = None) -> httpx.Response:
+    def start(self, request: Request, timeout: _Timeouts = None, sent: _Sent | None = None) -> httpx.Response:
         """One attempt, as far as the headers of a successful answer, which the caller closes."""
-        response = self._follow(request, self._homes, timeout)
+        response = self._follow(request, self._homes, timeout, sent)
         auth = self._homes.get(origin(response.url))
         if response.status_code == 401 and auth and auth.expire(response.request.headers):
             response.close()
@@ -169,10 +187,11 @@ class Client:
         self,
         request: Request,
         homes: Mapping[Origin, Auth | None],
-        timeout: dict[str, float | None] | None,
+        timeout: _Timeouts,
+        sent: _Sent | None = None,
     ) -> httpx.Response:
         for _ in range(_MOST_REDIRECTS):
-            response = self._send(request, homes, timeout)
+            response, sent = (sent or self._send(request, homes, timeout))(), None
             if not response.has_redirect_location:
                 return response
             response.close()
@@ -183,12 +202,7 @@ class Client:
             request = replace(request, url=target, params={})
         raise RequestRejected(f"{shown_url(request.url)} redirects more than {_MOST_REDIRECTS} times.")
 
-    def _send(
-        self,
-        request: Request,
-        homes: Mapping[Origin, Auth | None],
-        timeout: dict[str, float | None] | None,
-    ) -> httpx.Response:
+    def _send(self, request: Request, homes: Mapping[Origin, Auth | None], timeout: _Timeouts) -> _Sent:
         """An origin whose auth is None is a token endpoint, which gets only what the request itself holds."""
         url, (content, headers) = request.target(), request.body()
         url = url.copy_with(userinfo=b"") if url.userinfo else url
@@ -217,27 +231,32 @@ class Client:
             headers=[(name.encode(), value.encode(errors="surrogateescape")) for name, value in merged.values()],
             content=content,
             cookies=self._cookies.get(place),
-            extensions={"timeout": timeout or self._timeout, "trace": self._note_socket},
+            extensions={"timeout": timeout or self._timeout},
         )
         try:
-            response = self._transport(url, at_home).handle_request(sent)
+            return partial(self._received, sent, self._transport(url, at_home).send(sent))
         except httpx.TransportError as error:
             raise transport_fault(error, url) from None
+
+    def _received(self, sent: httpx.Request, receive: _Sent) -> httpx.Response:
+        try:
+            response = receive()
+        except httpx.TransportError as error:
+            raise transport_fault(error, sent.url) from None
         response.request = sent
         if "set-cookie" in response.headers:
             with self._lock:
-                self._cookies[place].extract_cookies(response)
+                self._cookies[origin(sent.url)].extract_cookies(response)
         return response
 
-    def _note_socket(self, event: str, details: dict[str, Any]) -> None:
-        if event.endswith(("connect_tcp.complete", "start_tls.complete")):
-            with self._lock:
-                self._sockets.add(details["return_value"].get_extra_info("socket"))
-            self.pacer.sleep(0)  # the client may have been closed meanwhile
+    def _note_socket(self, connection: socket.socket) -> None:
+        with self._lock:
+            self._sockets.add(connection)
+        self.pacer.sleep(0)  # the client may have been closed meanwhile
 
     def _transport(self, url: httpx.URL, at_home: bool) -> Transport:
         with self._lock:
             if (key := (origin(url), at_home)) not in self._transports:
                 tls = tls_context(self._settings, self._run, at_home) if url.scheme == "https" else None
-                self._transports[key] = Transport(url, tls, self._run.hosted)
+                self._transports[key] = transport(url, tls, self._run.hosted, self._note_socket)
             return self._transports[key]

@@ -1,18 +1,19 @@
-"""Reaching a server: TLS, proxies, and the addresses that a hosted run is kept from."""
+"""Reaching a server: TLS and proxies."""
 
+import socket
 import ssl
 import urllib.request
-from contextlib import suppress
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
-import httpcore
 import httpx
 from pydantic import SecretStr
 
+from extractors.clients.http.direct import DirectTransport
 from extractors.clients.http.settings import TransportSettings
 from extractors.errors import InvalidConfig
-from extractors.runtime import network
 from extractors.runtime.run import Run
 from extractors.scratch import scratch_folder
 
@@ -53,31 +54,38 @@ def _load_client_cert(context: ssl.SSLContext, settings: TransportSettings, run:
         ) from None
 
 
-class Transport(httpx.HTTPTransport):
+class Transport(Protocol):
     """The connections to one origin."""
 
-    def __init__(self, url: httpx.URL, tls: ssl.SSLContext | None, hosted: bool) -> None:
+    def send(self, request: httpx.Request) -> Callable[[], httpx.Response]:
+        """The result waits for the answer's headers."""
+
+    def close(self) -> None: ...
+
+
+def transport(
+    url: httpx.URL, tls: ssl.SSLContext | None, hosted: bool, on_socket: Callable[[socket.socket], None]
+) -> Transport:
+    # A proxy would resolve names out of our sight, and in a hosted run it would be the platform's.
+    proxies = {} if hosted or urllib.request.proxy_bypass(url.netloc.decode()) else urllib.request.getproxies()
+    if not (proxy := proxies.get(url.scheme) or proxies.get("all")):
+        return DirectTransport(url, tls, hosted, on_socket)
+    try:
+        return _Proxied(proxy if "://" in proxy else f"http://{proxy}", tls, on_socket)
+    except (ImportError, ValueError, httpx.InvalidURL):
+        raise InvalidConfig("The proxy that the environment names is not an HTTP proxy.") from None
+
+
+class _Proxied(httpx.HTTPTransport):
+    def __init__(self, proxy: str, tls: ssl.SSLContext | None, on_socket: Callable[[socket.socket], None]) -> None:
         tls = tls or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # loading the authorities is slow, and http needs none
-        # A proxy would resolve names out of our sight, and in a hosted run it would be the platform's.
-        proxies = {} if hosted or urllib.request.proxy_bypass(url.netloc.decode()) else urllib.request.getproxies()
-        if proxy := proxies.get(url.scheme) or proxies.get("all"):
-            try:
-                super().__init__(tls, limits=_LIMITS, proxy=proxy if "://" in proxy else f"http://{proxy}")
-            except (ImportError, ValueError, httpx.InvalidURL):
-                raise InvalidConfig("The proxy that the environment names is not an HTTP proxy.") from None
-        else:  # httpx has no public way to choose a network backend
-            self._pool = httpcore.ConnectionPool(
-                tls, max_connections=None, keepalive_expiry=_LIMITS.keepalive_expiry, network_backend=_Sockets(hosted)
-            )
+        super().__init__(tls, limits=_LIMITS, proxy=proxy)
+        self._on_socket = on_socket
 
+    def send(self, request: httpx.Request) -> Callable[[], httpx.Response]:
+        request.extensions["trace"] = self._trace
+        return partial(self.handle_request, request)
 
-class _Sockets(httpcore.SyncBackend):
-    def __init__(self, hosted: bool) -> None:
-        self._hosted = hosted
-
-    def connect_tcp(self, host: str, port: int, *arguments: Any, **options: Any) -> httpcore.NetworkStream:
-        *others, last = network.allowed_addresses(host) if self._hosted else [host]
-        for address in others:
-            with suppress(httpcore.ConnectError, httpcore.ConnectTimeout):
-                return super().connect_tcp(address, port, *arguments, **options)
-        return super().connect_tcp(last, port, *arguments, **options)
+    def _trace(self, event: str, details: dict[str, Any]) -> None:
+        if event.endswith(("connect_tcp.complete", "start_tls.complete")):
+            self._on_socket(details["return_value"].get_extra_info("socket"))

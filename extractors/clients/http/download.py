@@ -1,12 +1,14 @@
 """An answer of any size as a stream, which survives broken connections."""
 
 import email.message
+import functools
 import itertools
 import re
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
+from typing import NamedTuple
 
 import httpx
 from isal.isal_zlib import crc32
@@ -30,6 +32,12 @@ _MEDIA_FORMATS = {
     "x-yaml": "yaml",
     **{name: name for name in SUFFIX_FORMATS},
 }
+
+
+class _Stated(NamedTuple):
+    name: str | None
+    subtype: str
+    charset: str | None
 
 
 @dataclass(frozen=True)
@@ -62,10 +70,13 @@ def download(
 
 def file_name(response: Response) -> str:
     """With the suffix of the media type, if it has none that tells a format."""
-    message = _mime(response)
-    name = PurePosixPath((message.get_filename() or response.url.path).replace("\\", "/")).name or response.url.host
-    name = scrub(name)  # it is shown in rejects
-    suffix = _MEDIA_FORMATS.get(message.get_content_subtype().rpartition("+")[2])
+    return scrub(_file_name(_stated(response), response.url.path, response.url.host))  # it is shown in rejects
+
+
+@functools.lru_cache(maxsize=16)
+def _file_name(stated: _Stated, path: str, host: str) -> str:
+    name = PurePosixPath((stated.name or path).replace("\\", "/")).name or host
+    suffix = _MEDIA_FORMATS.get(stated.subtype.rpartition("+")[2])
     return f"{name}.{suffix}" if suffix and PurePosixPath(name).suffix[1:].lower() not in FILE_SUFFIXES else name
 
 
@@ -76,7 +87,7 @@ def stated_options(response: Response, given: FormatOptions) -> FormatOptions:
             f"{shown_url(response.url)} answered with a web page, perhaps to sign in, and not with data. Check URL and "
             "the credentials."
         )
-    charset = _mime(response).get_content_charset()
+    charset = _stated(response).charset
     # Servers put these two on any text by default, and the readers tell them apart anyway.
     if given.encoding or charset in (None, "utf-8", "iso-8859-1"):
         return given
@@ -86,11 +97,15 @@ def stated_options(response: Response, given: FormatOptions) -> FormatOptions:
         return given
 
 
-def _mime(response: Response) -> email.message.Message:
+def _stated(response: Response) -> _Stated:
+    return _parsed_headers(response.headers.get("content-type", ""), response.headers.get("content-disposition", ""))
+
+
+@functools.lru_cache(maxsize=16)
+def _parsed_headers(content_type: str, disposition: str) -> _Stated:
     message = email.message.Message()
-    for name in ("content-type", "content-disposition"):
-        message[name] = response.headers.get(name, "")
-    return message
+    message["content-type"], message["content-disposition"] = content_type, disposition
+    return _Stated(message.get_filename(), message.get_content_subtype(), message.get_content_charset())
 
 
 class _Body:

@@ -1,5 +1,6 @@
 """Requests and responses, as plain values."""
 
+import functools
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -21,6 +22,7 @@ def _encodable(value: Any) -> Any:
 
 _ENCODER = msgspec.json.Encoder(decimal_format="number", enc_hook=_encodable)
 exact_json = msgspec.json.Decoder(float_hook=Decimal).decode
+_url = functools.lru_cache(maxsize=16)(httpx.URL)  # parsing one takes as long as sending it
 
 Origin = tuple[str, str, int | None]
 
@@ -66,7 +68,7 @@ class Response:
 
 def parse_url(text: str | httpx.URL, setting: str = "URL") -> httpx.URL:
     try:
-        url = text if isinstance(text, httpx.URL) else httpx.URL(text.strip())
+        url = text if isinstance(text, httpx.URL) else _url(text.strip())
         if url.scheme in ("http", "https") and url.host and 0 < (url.port or 80) < 1 << 16:
             return url
     except (httpx.InvalidURL, ValueError):

@@ -52,7 +52,7 @@ class Pacer:
         self.sleep(longest * random.uniform(0.5, 1))
 
     def sleep(self, seconds: float) -> None:
-        if self._closed.wait(seconds):
+        if self._closed.wait(seconds) if seconds else self._closed.is_set():
             raise SourceUnavailable("The run ended before the server had answered.")
 
     def close(self) -> None:
