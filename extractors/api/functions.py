@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
+from extractors.api.kept import InMemory
 from extractors.api.reader import Reader
 from extractors.catalog.discovery import all_ids, load
 from extractors.errors import AmbiguousInput, InvalidConfig, listed
@@ -39,8 +39,7 @@ def read_tables(source_id: str, /, **settings: Any) -> dict[str, pa.Table]:
 
     def work() -> dict[str, pa.Table]:
         job = _job(None, source_id, settings, dry=True)
-        with written_tables(job) as tables:
-            return {table.name: _joined([pq.ParquetFile(path).read() for path in table.paths]) for table in tables}
+        return {table.name: _joined([part.table() for part in table.parts]) for table in written_tables(job, InMemory)}
 
     return guarded(work)
 

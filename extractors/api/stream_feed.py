@@ -1,18 +1,18 @@
 """Batches from a stream or queue."""
 
+import sys
 import time
-from collections.abc import Generator, Sequence
-from contextlib import closing
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from extractors.api.feed import Delivered, rejects_of
-from extractors.errors import ExtractionError
+from extractors.api.kept import InMemory
+from extractors.errors import ExtractionError, MalformedInput
 from extractors.runtime.job import Job
 from extractors.runtime.stopping import Stopper
 from extractors.runtime.streaming import Consumer, StreamEnded, StreamReader
@@ -24,6 +24,9 @@ from extractors.table.batch import Table
 from extractors.table.names import Selection
 
 _WAIT_SECONDS = 0.1
+_NO_WAIT = 0.001
+_AHEAD_SECONDS = 0.1
+_MOST_AHEAD = 10_000
 _OWNER = "\0message"
 """A column that takes each row's message through the table layer, which may reject rows."""
 
@@ -49,13 +52,22 @@ class _Held:
         self.feed.settle(self, list(self.receipts), success)
 
 
+class _Typed(NamedTuple):
+    rows: pa.RecordBatch
+    owners: Ints
+    rejects: list[dict[str, Any]]
+
+
 class StreamFeed:
-    def __init__(self, job: Job[Any], reader: StreamReader[Any], folder: Path) -> None:
-        self._job, self._reader, self._path = job, reader, folder / "batch.parquet"
+    """Typing a batch costs as much as a thousand messages do. So while a stream and its reader are both fast, the
+    batches that the reader would take in the next moment are received and typed together."""
+
+    def __init__(self, job: Job[Any], reader: StreamReader[Any]) -> None:
+        self._job, self._reader = job, reader
         self._consumer: Consumer | None = None
         self._held: dict[_Held, None] = {}
         self._gathered: list[Messages] = []
-        self._count = 0
+        self._count = self._delivered = 0
 
     def batches(self) -> Generator[list[Delivered]]:
         settings, run = self._job.settings, self._job.run
@@ -70,32 +82,40 @@ class StreamFeed:
             draining = draining or consumer.drain()
             return not draining or stopper.records_left == 0
 
+        ahead, since = 0, time.monotonic()
         while not ended:
-            wanted = min(settings.batch_size, stopper.records_left or settings.batch_size)
+            left = stopper.records_left or sys.maxsize
+            wanted, most = min(settings.batch_size, left), min(max(settings.batch_size, ahead), left)
+            is_whole, room = self._count >= wanted, most - self._count
             try:
-                arrived = consumer.receive(wanted - self._count, _WAIT_SECONDS)
+                arrived = consumer.receive(room, _NO_WAIT if is_whole else _WAIT_SECONDS) if room > 0 else []
             except StreamEnded:
                 arrived, ended = [], True
             except Exception:  # what has been received may not come again
-                if self._gathered:
-                    yield [self._deliver()]
+                yield from ([batch] for batch in self._deliver(self._count))
                 raise
             if arrived:
                 self._gathered.append(Messages.of(arrived))
                 self._count += len(arrived)
             if arrived or consumer.busy:
                 stopper.received()
-            due = min(due, time.monotonic() + settings.batch_timeout) if self._gathered else float("inf")
+            now = time.monotonic()
+            due = min(due, now + settings.batch_timeout) if self._gathered else float("inf")
             # A broker's window may be full, and then nothing more comes until these are acknowledged.
             stalled = bool(self._gathered) and not arrived and (consumer.wants_delivery or consumer.has_window)
             ended = ended or (not stalled and must_stop())
-            if self._gathered and (ended or stalled or self._count >= wanted or time.monotonic() >= due):
-                delivered, due = self._deliver(), float("inf")
-                yield [delivered]
-                stopper.received(delivered.rows.num_rows, batches=1)
-                ended = ended or must_stop()
-            else:
+            is_enough = self._count >= most or (is_whole and (not arrived or now > since + _AHEAD_SECONDS))
+            if not (self._gathered and (ended or stalled or is_enough or now >= due)):
                 yield []
+                continue
+            count = self._count if ended or stalled or now >= due or self._count >= left else self._whole_batches()
+            for batch in self._deliver(count):
+                yield [batch]
+                stopper.received(batch.rows.num_rows, batches=1)
+                if stopper.records_left == 0 or stopper.batches == settings.max_batches:
+                    break
+            ended, due = ended or must_stop(), float("inf")
+            ahead, since = self._ahead(count, time.monotonic() - since), time.monotonic()
 
     def settle(self, held: _Held, numbers: Sequence[int], success: bool) -> None:
         if self._consumer and numbers and (self._job.run.acknowledges or not success):
@@ -116,34 +136,60 @@ class StreamFeed:
                 except ExtractionError as error:  # the source takes them back anyway, once the connection is gone
                     self._job.run.note(f"Could not give messages back to the source at once: {error}")
 
-    def _deliver(self) -> Delivered:
-        messages, job = Messages.joined(self._gathered), self._job
+    def _whole_batches(self) -> int:
+        return self._count - self._count % self._job.settings.batch_size
+
+    def _ahead(self, count: int, seconds: float) -> int:
+        """None in a short run, nor from a broker with a window: such a one counts each message that it gets back."""
+        self._delivered += count
+        if self._delivered < _MOST_AHEAD or cast(Consumer, self._consumer).has_window:
+            return 0
+        most = min(int(count * _AHEAD_SECONDS / max(seconds, 1e-6)), _MOST_AHEAD)
+        return most - most % self._job.settings.batch_size
+
+    def _deliver(self, count: int) -> Iterator[Delivered]:
+        """The first `count` of the messages that are gathered. Each stays there until its batch is made."""
+        size, together = self._job.settings.batch_size, None
+        messages = Messages.joined(self._gathered)
+        if count > size:
+            with suppress(MalformedInput):  # then one by one, so that a bad record comes with its own batch
+                together = self._typed(messages[:count], "fail")
+        for start in range(0, count, size):
+            end = min(start + size, count)
+            own = messages[start:end]
+            if together:
+                first, last = np.searchsorted(together.owners, [start, end]).tolist()
+                typed = _Typed(together.rows.slice(first, last - first), together.owners[first:last] - start, [])
+            else:
+                # With no rejects file to keep it in, a bad message is set aside only if the caller asks for that.
+                typed = self._typed(own, self._job.settings.on_bad_record or "fail")
+            self._count = len(messages) - end
+            self._gathered = [messages[end:]] if self._count else []
+            receipts = {number: receipt for number, receipt in enumerate(own.receipts) if receipt is not None}
+            held = _Held(self, receipts, typed.owners if receipts else np.empty(0, np.int64))
+            if receipts:
+                self._held[held] = None
+            yield Delivered(self._reader.name, typed.rows, typed.rejects, held, map(own.__getitem__, typed.owners))
+
+    def _typed(self, messages: Messages, on_bad_record: str) -> _Typed:
+        job = self._job
         parsed = parse_messages(messages, job.settings)
         chunks = [batch for batch, _ in parsed]
         for batch, owners in parsed:
             batch.extras[_OWNER] = arrays.from_numpy(owners)
-        # With no rejects file to keep it in, a bad message is set aside only if the caller asks for that.
-        overrides: dict[str, Any] = {"on_bad_record": job.settings.on_bad_record or "fail"}
+        overrides: dict[str, Any] = {"on_bad_record": on_bad_record}
         if not Selection(job.settings.select_columns).keeps(_OWNER):
             overrides["select_columns"] = (*job.settings.select_columns, _OWNER)
         tags = self._reader.tags
         table = Table(self._reader.name, chunks, "events", live=True, stream=True, tags=tags, overrides=overrides)
-        outcome = job.write(table, self._path, keeps_rejects=True)
+        outcome = job.write(table, kept := InMemory(), keeps_rejects=True)
         rejects, owner = list(rejects_of(outcome)), job.settings.channel_prefix + _OWNER
         job.summary.source_names.discard(_OWNER)
         job.summary.columns.discard(owner)
         job.require_named_columns()
-        with pq.ParquetFile(self._path, pre_buffer=False) as file:
-            rows = file.read(use_threads=False).replace_schema_metadata()
-        self._path.unlink()  # a file that is overwritten goes to the disk first
+        rows = kept.table().replace_schema_metadata()
         owners = (
             arrays.to_numpy(arrays.single(rows[owner].cast(pa.int64()))) if rows.num_rows else np.empty(0, np.int64)
         )
         rows = rows.select([name for name in rows.column_names if name != owner])
-        receipts = {number: receipt for number, receipt in enumerate(messages.receipts) if receipt is not None}
-        self._gathered, self._count = [], 0
-        held = _Held(self, receipts, owners if receipts else np.empty(0, np.int64))
-        if receipts:
-            self._held[held] = None
-        batch = pa.RecordBatch.from_arrays([arrays.single(column) for column in rows.columns], schema=rows.schema)
-        return Delivered(table.name, batch, rejects, held, map(messages.__getitem__, owners))
+        return _Typed(pa.record_batch(list(map(arrays.single, rows.columns)), schema=rows.schema), owners, rejects)

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any, cast
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from extractors.api.feed import Delivered, rejects_of
+from extractors.api.kept import Spilling
 from extractors.limits import MIB
 from extractors.parallel import close_iterator
 from extractors.runtime.job import Job
@@ -57,7 +57,7 @@ class TableFeed:
     """Each table is typed whole, in scratch space, and then handed out."""
 
     def __init__(self, job: Job[Any], folder: Path, on_own_thread: Callable[[Callable[[], None]], None]) -> None:
-        self._job, self._path, self._on_own_thread = job, folder / "table.parquet", on_own_thread
+        self._job, self._path, self._on_own_thread = job, folder / "table.arrows", on_own_thread
         self._claims = deque([_Claim()])
         self._with_state: deque[_Claim] = deque()
         self._asked = False
@@ -71,8 +71,10 @@ class TableFeed:
                     if isinstance(item, Checkpoint):
                         self._reach(item)
                     elif item.kind != "log":
-                        outcome = job.write(self._stoppable(table := item), self._path, keeps_rejects=True)
-                        yield from self._handfuls(table.name, outcome)
+                        outcome = job.write(
+                            self._stoppable(table := item), kept := Spilling(self._path), keeps_rejects=True
+                        )
+                        yield from self._handfuls(table.name, outcome, kept)
                         if outcome.was_cut:
                             break
             except _Stopped:
@@ -89,7 +91,7 @@ class TableFeed:
                 if checkpoint := self._claims.pop().checkpoint:
                     checkpoint.release()
 
-    def _handfuls(self, name: str, outcome: Outcome) -> Iterator[list[Delivered]]:
+    def _handfuls(self, name: str, outcome: Outcome, kept: Spilling) -> Iterator[list[Delivered]]:
         """Rejects come with the first batches, and in batches of no rows if there are more of them."""
 
         def delivered(rows: pa.RecordBatch, bad: list[dict[str, Any]]) -> Delivered:
@@ -97,17 +99,16 @@ class TableFeed:
             return Delivered(name, rows, bad, settle)
 
         claim, rejects, size = self._claims[-1], rejects_of(outcome), self._job.settings.batch_size
-        with pq.ParquetFile(self._path, pre_buffer=False) as file:  # which would keep all that it has read
-            handful: list[Delivered] = []
-            held = 0
-            for rows in file.iter_batches(size, use_threads=False):
-                handful.append(delivered(rows, list(islice(rejects, _MOST_REJECTS))))
-                held += rows.get_total_buffer_size()
-                if held >= _HANDFUL_BYTES or len(handful) == _HANDFUL_BATCHES or handful[-1].rejects:
-                    self._check_stop()
-                    yield handful
-                    handful, held = [], 0
-            yield handful
+        handful: list[Delivered] = []
+        held, row_bytes = 0, kept.size / max(outcome.rows, 1)
+        for rows in kept.batches(size):
+            handful.append(delivered(rows, list(islice(rejects, _MOST_REJECTS))))
+            held += rows.num_rows
+            if held * row_bytes >= _HANDFUL_BYTES or len(handful) == _HANDFUL_BATCHES or handful[-1].rejects:
+                self._check_stop()
+                yield handful
+                handful, held = [], 0
+        yield handful
         while more := list(islice(rejects, _MOST_REJECTS)):
             yield [delivered(pa.RecordBatch.from_pylist([], outcome.layout.schema), more)]
 

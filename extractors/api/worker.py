@@ -100,9 +100,7 @@ class Worker:
             job, folder = self._job, self._cleanup.enter_context(scratch_folder())
             read = job.source.read
             feed: Feed = (
-                StreamFeed(job, read, folder)
-                if isinstance(read, StreamReader)
-                else TableFeed(job, folder, self._on_own_thread)
+                StreamFeed(job, read) if isinstance(read, StreamReader) else TableFeed(job, folder, self._on_own_thread)
             )
             self._batches = self._cleanup.enter_context(closing(feed.batches()))
             self._cleanup.callback(feed.close)

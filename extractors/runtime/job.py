@@ -38,6 +38,7 @@ from extractors.table.equal_times import ENTRY, Entries
 from extractors.table.names import Selection, glob_matches
 from extractors.table.options import ChannelOptions
 from extractors.table.pipeline import Conditions, Outcome, write_table
+from extractors.table.sinks import Target
 from extractors.table.time_choice import TimeReading
 
 T = TypeVar("T")
@@ -106,7 +107,7 @@ class Job(Generic[S]):
         finally:
             close_iterator(items)
 
-    def write(self, table: Table, path: Path, file_format: str = "parquet", keeps_rejects: bool = False) -> Outcome:
+    def write(self, table: Table, target: Target, file_format: str = "parquet", keeps_rejects: bool = False) -> Outcome:
         """Writes one table, and notes in the run what that changes. The caller closes the outcome's rejects."""
         settings, run = self.settings, self.run
         channels = settings if isinstance(settings, ChannelOptions) else ChannelOptions.model_construct()
@@ -129,12 +130,12 @@ class Job(Generic[S]):
             on_rows=lambda rows: setattr(run.progress, "rows", run.rows + rows),
         )
         try:
-            outcome = write_table(table, path, conditions)
+            outcome = write_table(table, target, conditions)
         except ExtractionError as error:
             if isinstance(error, OutputFailed) or not isinstance(table, Tentative):
                 raise
             table.on_failure()
-            return self.write(empty_table(table.name), path, file_format)
+            return self.write(empty_table(table.name), target, file_format)
         run.rows += outcome.rows
         self.summary.add(outcome)
         if table.stream or self.writes_parts:

@@ -136,7 +136,10 @@ class CursorSettings(StateSettings, WindowSettings):
     ] = None
     lookback: Annotated[
         Annotated[Decimal, Field(ge=0, lt=10**20, decimal_places=9)],
-        Shared("How far below the saved cursor to look for late rows: seconds, or the cursor's own units. Default: 0."),
+        Shared(
+            "How far below the saved cursor to look for late rows: seconds, or the cursor's own units. Default: 0, "
+            "but database and mongodb look over the last 20,000 rows."
+        ),
     ] = Decimal(0)
 
     @model_validator(mode="after")

@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import extractors
+from extractors.api import stream_feed
 from extractors.authoring import Checkpoint, Source, StateSettings, Table
 from extractors.catalog import discovery
 from extractors.errors import AmbiguousInput, InvalidConfig, MalformedInput, NoData
@@ -108,6 +109,54 @@ def test_a_refused_batch_comes_again(queue, tmp_path):
             seen.append([record["n"] for record in records])
             reader.acknowledge(index, success=index != 1)
     assert (seen, left_in_outbox(tmp_path / "q.db")) == ([[0, 1], [2, 3], [2, 3], [4]], [])
+
+
+@pytest.fixture
+def hurried(monkeypatch):
+    """After its first batch, a reader takes three at a time. Gives the number of messages in each lot that it types."""
+    lots, parse = [], stream_feed.parse_messages
+    monkeypatch.setattr(stream_feed.StreamFeed, "_ahead", lambda *_: 6)
+    monkeypatch.setattr(stream_feed, "parse_messages", lambda lot, rules: lots.append(len(lot)) or parse(lot, rules))
+    return lots
+
+
+def test_batches_that_are_typed_together_are_settled_apart(queue, hurried, tmp_path):
+    bodies = [*BODIES[:3], f"[{BODIES[3]},{BODIES[4]}]", *(json.dumps({"time": T0, "n": n}) for n in range(5, 10))]
+    with extractors.create(queue(bodies)) as reader:
+        messages = list(reader.messages())
+        reader.acknowledge(1)
+        reader.commit(messages[6])
+    found = [(message.batch_index, message.record["n"]) for message in messages]
+    assert found == list(zip([0, 0, 1, 1, 1, 2, 2, 3, 3, 4], range(10), strict=True))
+    assert (hurried, messages[6].payload.decode()) == ([2, 6, 1], bodies[5])
+    assert left_in_outbox(tmp_path / "q.db") == [*bodies[:2], bodies[4], *bodies[6:]]
+
+
+def test_a_bad_message_among_those_taken_ahead_stays_with_its_own_batch(queue, hurried, tmp_path):
+    job, rejects = queue([*BODIES[:4], "{", *BODIES[:3]]), []
+    with extractors.create(job) as reader, pytest.raises(MalformedInput):
+        rejects.extend(reader.rejects for _ in reader)
+    assert rejects == [[], []]
+    with extractors.create(job, on_bad_record="reject") as reader:
+        assert [(batch.num_rows, len(reader.rejects)) for batch in reader] == [(2, 0), (2, 0), (1, 1), (2, 0)]
+
+
+@pytest.mark.parametrize(("limit", "sizes"), [({"max_batches": 2}, [2, 2]), ({"max_records": 5}, [2, 2, 1])])
+def test_taking_ahead_passes_no_limit(limit, sizes, queue, hurried, tmp_path):
+    with extractors.create(queue(BODIES * 2), **limit) as reader:
+        assert [reader.acknowledge(index) or batch.num_rows for index, batch in enumerate(reader)] == sizes
+    assert left_in_outbox(tmp_path / "q.db") == (BODIES * 2)[sum(sizes) :]
+
+
+@pytest.mark.parametrize("size", [1, 7, 1000])
+def test_batches_come_whole_from_scratch_space_after_a_late_change_of_type(size, tmp_path, monkeypatch, chunk_bytes):
+    monkeypatch.setattr("extractors.api.kept._MOST_HELD_BYTES", 500)
+    monkeypatch.setattr("extractors.table.replay._HEAD_BYTES", 1)
+    chunk_bytes(2048)
+    values = [*range(1500), 0.5]
+    (tmp_path / "a.csv").write_text("time,n\n" + "".join(f"{T0},{value}\n" for value in values))
+    with extractors.create({"type": "file"}, source=tmp_path / "a.csv", batch_size=size) as reader:
+        assert [batch["n"].to_pylist() for batch in reader] == [values[n : n + size] for n in range(0, 1501, size)]
 
 
 def test_a_message_is_acknowledged_with_the_last_of_its_records(queue, tmp_path):
