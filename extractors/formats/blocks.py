@@ -27,13 +27,13 @@ class Block:
         return np.frombuffer(self.data, np.uint8)
 
     def position(self, offset: int) -> str:
-        return f"{self.name} line {self.first_line + int(np.searchsorted(self._breaks, offset))}"
+        return f"{self.name} line {self.first_line + int(np.searchsorted(self.breaks, offset))}"
 
     def reject(self, reason: str, start: int, end: int, row: int) -> Reject:
         return Reject(reason, self.position(start), self.data[start:end].decode(errors="backslashreplace"), row)
 
     @functools.cached_property
-    def _breaks(self) -> Ints:
+    def breaks(self) -> Ints:
         return np.flatnonzero(is_line_break(self.data))
 
 

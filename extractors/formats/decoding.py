@@ -4,6 +4,7 @@ import codecs
 import re
 from collections.abc import Iterator
 
+import numpy as np
 from charset_normalizer import from_bytes
 
 from extractors.errors import MalformedInput
@@ -27,7 +28,7 @@ def as_utf8(stream: Stream, encoding: str | None) -> Stream:
 
 
 def require_utf8(data: bytes, name: str, first_line: int) -> None:
-    if data.isascii():
+    if np.frombuffer(data, np.uint8).max(initial=0) < 0x80:  # `isascii` would hold up the other threads
         return
     try:
         data.decode()

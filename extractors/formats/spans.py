@@ -13,6 +13,7 @@ from extractors.table.arrays import Bytes
 
 _MOST_STEPS = 32
 _GROUP_VALUES = 1 << 15
+_GLANCE_VALUES = 256
 
 
 def trim(values: Bytes, starts: NDArray[Any], ends: NDArray[Any], padding: bytes) -> None:
@@ -45,17 +46,16 @@ def is_any(values: Bytes, wanted: bytes) -> arrays.Mask:
     return found
 
 
-def columns_at(text: pa.Array, places: NDArray[np.int32], filled: arrays.Mask) -> Iterator[pa.Array]:
-    """For each row of `places`, those values of `text`, null where empty. `filled` tells which of its even values
-    are not. Short columns are taken many at a time."""
+def columns_at(text: pa.Array, places: arrays.Ints, filled: arrays.Mask) -> Iterator[pa.Array]:
+    """For each row of `places`, those of the even values of `text`, null where not `filled`. Short columns are taken
+    many at a time."""
     columns, rows = places.shape
     step = max(_GROUP_VALUES // max(rows, 1), 1) if columns > arrays.NARROW_TABLE else 1
-    is_sparse = 2 * np.count_nonzero(filled) < len(filled)
     for first in range(0, columns, step):
         group = places[first : first + step].ravel()
-        if is_sparse:
-            found = np.flatnonzero(present := filled.take(group >> 1))
-            taken = arrays.scatter(arrays.take(text, group.take(found)), present, found)
+        if 2 * np.count_nonzero(filled.take(group[:_GLANCE_VALUES])) < len(group[:_GLANCE_VALUES]):
+            found = np.flatnonzero(present := filled.take(group))
+            taken = arrays.scatter(arrays.take(text, 2 * group.take(found)), present, found)
         else:
-            taken = arrays.empty_as_null(arrays.take(text, group))
+            taken = arrays.empty_as_null(arrays.take(text, 2 * group))
         yield from (taken.slice(index * rows, rows) for index in range(min(step, columns - first)))

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
+from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -41,6 +42,33 @@ class Written:
     def filter(self, mask: Mask) -> "Written":
         quoted = self.quoted if isinstance(self.quoted, bool) else self.quoted[mask]
         return Written(keep(self.text, mask), self.syntax, quoted)
+
+
+@dataclass(frozen=True, eq=False)
+class InPlaceKind:
+    """What some columns of one block have in common."""
+
+    syntax: Syntax
+    point: int
+    comma: int
+    """Their evidence, read with either decimal mark."""
+    cut: Callable[[int], pa.Array]
+
+
+class ReadInPlace(Written):
+    """Numbers that were read where they stood. Their text, which is seldom needed, is cut out only then."""
+
+    quoted, numbers = False, None
+
+    def __init__(self, kind: InPlaceKind, index: int, point: pa.Array | None, comma: pa.Array | None) -> None:
+        self.kind, self._index, self.point, self.comma, self.syntax = kind, index, point, comma, kind.syntax
+
+    @cached_property
+    def text(self) -> pa.Array:
+        return self.kind.cut(self._index)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Written, (self.text, self.syntax)
 
 
 Column: TypeAlias = "Written | pa.Array"
@@ -81,6 +109,8 @@ class Batch:
     """For each record of empty cells that was left out, how many rows come before it."""
     zone: str | None = None
     """What the source says of its time zone outside the rows, such as in a preamble."""
+    stamps: tuple[Any, Any] | None = None
+    """A `TimeReading` and the `Stamps` that it gives, where the source has had to read the times already."""
 
     def filter(self, mask: Mask) -> "Batch":
         def kept(columns: dict[str, Column]) -> dict[str, Column]:
@@ -95,6 +125,7 @@ class Batch:
             columns=kept(self.columns),
             extras=kept(self.extras),
             rows=int(before[-1]),
+            stamps=None,
             rejects=[replace(reject, row=int(before[reject.row])) for reject in self.rejects],
             empty_records=before[self.empty_records],
             locate=self.locate and _Through(self.locate, np.flatnonzero(mask)),

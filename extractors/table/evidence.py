@@ -1,5 +1,6 @@
 """What one column of one batch shows about that column's type."""
 
+import functools
 import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from extractors.table import arrays, numbers
-from extractors.table.batch import CELL_SYNTAXES, Column, Syntax, Written
+from extractors.table.batch import CELL_SYNTAXES, Column, ReadInPlace, Syntax, Written
 from extractors.table.numbers import BOOLEAN, FRACTION, MARKED, MISSING, NOT_NUMBERS, QUOTED_NAN, TEXT, Numbers
 from extractors.table.text import as_text, is_list
 
@@ -64,6 +65,10 @@ def read_columns(columns: Mapping[str, Column], known: Mapping[str, Seen], keep_
 
 def read_column(column: Column, known: Seen, keep_types: bool = False) -> Reading:
     """`known` is the evidence so far; a reading that it has ruled out is not tried."""
+    if isinstance(column, ReadInPlace):
+        kind = column.kind
+        point, comma = (TEXT if known.point & TEXT else kind.point), (TEXT if known.comma & TEXT else kind.comma)
+        return Reading(_seen_in_place(kind.syntax, point, comma), column.point, column.comma)
     if not isinstance(column, Written):
         return _read_native(column)
     if column.text.null_count == len(column.text):
@@ -74,6 +79,13 @@ def read_column(column: Column, known: Seen, keep_types: bool = False) -> Readin
     lists = _json_lists(column) if keep_types and found.seen & TEXT else None
     native = pa.bool_() if found.seen & BOOLEAN else MIXED if lists is None else lists.type
     return Reading(Seen(found.seen, found.seen, native=native), found.values, found.values, lists)
+
+
+@functools.cache
+def _seen_in_place(syntax: Syntax, point: int, comma: int) -> Seen:
+    if syntax in CELL_SYNTAXES:
+        return Seen(point, comma, syntax, MIXED, has_comma=bool(comma & FRACTION))
+    return Seen(point, point, native=MIXED)
 
 
 def _read_cells(column: Written, known: Seen) -> Reading:
@@ -162,7 +174,7 @@ def _read_alike(columns: Mapping[str, Column], known: Mapping[str, Seen]) -> dic
     groups: dict[tuple[Seen, Syntax], list[tuple[str, pa.Array]]] = {}
     last_kind, members = None, []
     for name, column in columns.items():
-        if (seen := known.get(name)) and isinstance(column, Written) and column.quoted is False and not column.numbers:
+        if type(column) is Written and column.quoted is False and not column.numbers and (seen := known.get(name)):
             if (kind := (seen, column.syntax)) != last_kind:  # comparing is much quicker than hashing
                 last_kind, members = kind, groups.setdefault(kind, [])
             members.append((name, column.text))

@@ -18,6 +18,7 @@ from extractors.formats.delimited.layout import find_layout
 from extractors.formats.delimited.quotes import last_record_end
 from extractors.formats.options import FormatOptions
 from extractors.formats.stream import Stream, open_path
+from extractors.table.batch import Syntax
 from tests.support.files import extract
 
 PLAIN_CELLS = st.text("a1#é ", max_size=4).map(str.strip) | st.just('5" pipe')
@@ -62,12 +63,12 @@ def test_blocks_of_a_file_are_whole_lines_and_know_their_numbers(length, ending,
 def test_long_padding_beside_quotes_is_jumped_over():
     padding = b" " * 8_000_000
     cells = find_cells(padding + b'"a,b"' + padding + b', "c"', Dialect(","))
-    assert [column.to_pylist() for column in cells.columns(slice(None), 2)] == [["a,b"], ["c"]]
+    assert [column.text.to_pylist() for column in cells.columns(slice(None), 2, Syntax.CELL)] == [["a,b"], ["c"]]
 
 
 def test_columns_that_no_record_fills_take_no_memory_each():
     cells = find_cells(b"1,2\n" * 5000 + b"3,,,4" + b"," * 1996, Dialect(","))
-    columns = cells.columns(slice(None), 2000)
+    columns = [column.text for column in cells.columns(slice(None), 2000, Syntax.CELL)]
     assert [column[-1].as_py() for column in columns] == ["3", None, None, "4"] + [None] * 1996
     assert [column[0].as_py() for column in columns] == ["1", "2"] + [None] * 1998
     assert pa.table(columns, list(map(str, range(2000)))).get_total_buffer_size() < 1_000_000

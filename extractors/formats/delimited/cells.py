@@ -1,7 +1,10 @@
 """Where each cell of a block is, without its padding and quotes."""
 
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import repeat
 
 import numpy as np
 import pyarrow as pa
@@ -11,10 +14,14 @@ from extractors.formats import spans
 from extractors.formats.blocks import CR, LF, QUOTE, SPACE, is_line_break
 from extractors.formats.delimited.dialect import Dialect
 from extractors.formats.delimited.quotes import Quotes, pair_quotes
+from extractors.formats.number_columns import likely_columns, number_columns
+from extractors.formats.short_numbers import ShortNumbers, Values
 from extractors.table import arrays
 from extractors.table.arrays import Bytes, Ints, Mask
+from extractors.table.batch import Syntax, Written
 
 _GLANCE_BYTES = 1 << 13
+_DECIMAL_COMMA = re.compile(rb",[0-9](?<=[0-9],.)")
 _TAB, _COLON, _ZERO = b"\t:0"
 
 
@@ -42,17 +49,57 @@ class Cells:
     def filled(self) -> Mask:
         return self.edges[0::2] < self.edges[1::2]
 
-    def columns(self, records: Mask | slice, width: int) -> list[pa.Array]:
+    def columns(self, records: Mask | slice, width: int, syntax: Syntax) -> list[Written]:
         first_cells, fields, used = self.first_cells[records], self.fields[records], width
         if len(fields) * width > len(self.edges):  # such as under a header that ends in thousands of delimiters
             last_filled = np.maximum.accumulate(np.where(self.filled, np.arange(len(self.filled)), -1))
             used = min(int((last_filled[first_cells + fields - 1] - first_cells).max(initial=0)) + 1, width)
-        across = np.arange(0, 2 * used, 2, dtype=np.int32)[:, None]
-        places = 2 * first_cells.astype(np.int32) + across
-        if (fields < used).any():
-            places[across >= 2 * fields] = len(self.edges) - 2
-        columns = list(spans.columns_at(arrays.from_offsets(self.edges, self.values), places, self.filled))
-        return columns if used == width else columns + [pa.nulls(len(fields), pa.string())] * (width - used)
+        grid = _Grid(self, first_cells, None if (fields >= used).all() else fields, syntax)
+        tried = likely_columns(grid.read, used, len(fields))
+        found: dict[int, Written] = {**number_columns(grid.read, grid.cut, tried, len(fields), syntax, grid.mark)}
+        others = [index for index in range(used) if index not in found]
+        found.update(zip(others, map(Written, grid.texts(others), repeat(syntax)), strict=True))
+        unused = [Written(pa.nulls(len(fields), pa.string()), syntax)] if used < width else []
+        return [found[index] for index in range(used)] + unused * (width - used)
+
+
+class _Grid:
+    """The cells of some records, by column."""
+
+    def __init__(self, cells: Cells, first_cells: Ints, fields: Ints | None, syntax: Syntax) -> None:
+        """`fields` is given where some records are short."""
+        self._cells, self._first_cells, self._fields = cells, first_cells, fields
+        glance = cells.values[:_GLANCE_BYTES].data
+        self.mark = "," if syntax is not Syntax.COMMA_SEPARATED and _DECIMAL_COMMA.search(glance) else "."
+        self._numbers = ShortNumbers(cells.values, self.mark)
+        self._is_sparse = 2 * np.count_nonzero(cells.filled) < len(cells.filled)
+
+    def read(self, columns: Ints, rows: slice = slice(None)) -> Values:
+        places = self._places(columns, rows)
+        if not self._is_sparse:
+            return self._read(places)
+        filled = np.flatnonzero(self._cells.filled.take(places))
+        return self._read(places.take(filled)).spread(filled, places.shape)
+
+    def texts(self, columns: list[int]) -> Iterator[pa.Array]:
+        cells, places = self._cells, self._places(np.array(columns, np.int64), slice(None))
+        return spans.columns_at(arrays.from_offsets(cells.edges, cells.values), places, cells.filled)
+
+    def cut(self, column: int) -> pa.Array:
+        return next(self.texts([column]))
+
+    def _places(self, columns: Ints, rows: slice) -> Ints:
+        places: Ints = self._first_cells[rows] + columns[:, None]
+        if self._fields is not None:
+            places[columns[:, None] >= self._fields[rows]] = len(self._cells.filled) - 1
+        return places
+
+    def _read(self, places: Ints) -> Values:
+        edges = self._cells.edges.view("<i8").take(places)  # a start and an end in one step
+        starts = edges & 0xFFFFFFFF
+        edges >>= 32
+        edges -= starts
+        return self._numbers.read(starts, edges)
 
 
 def find_cells(data: bytes, dialect: Dialect) -> Cells:

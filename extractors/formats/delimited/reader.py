@@ -15,7 +15,7 @@ from extractors.formats.delimited.dialect import Layout
 from extractors.formats.delimited.quotes import last_record_end
 from extractors.formats.delimited.sifting import sift
 from extractors.formats.stream import Stream
-from extractors.table.batch import Batch, Chunk, Written
+from extractors.table.batch import Batch, Chunk
 
 _WIDTHS = (8, 400)  # from each on, chunks grow by half, or the cost of each column would outweigh its cells
 
@@ -36,8 +36,8 @@ def parse(block: Block, layout: Layout) -> Batch:
     sifted = sift(block, layout, cells)
     records = slice(None) if sifted.good.all() else sifted.good
     starts, ends = cells.starts[records], cells.ends[records]
-    columns = cells.columns(records, len(layout.heading.names))
-    batch, kept = layout.heading.batch([Written(column, syntax) for column in columns], len(starts))
+    columns = cells.columns(records, len(layout.heading.names), syntax)
+    batch, kept = layout.heading.batch(columns, len(starts))
     lost = Batch({}, len(starts), rejects=sifted.rejects, empty_records=sifted.empty_records)
     if kept is not None:
         lost, starts, ends = lost.filter(kept), starts[kept], ends[kept]

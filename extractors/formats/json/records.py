@@ -1,7 +1,7 @@
 """A block of JSON records to a batch, with the bad ones set aside."""
 
-from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import msgspec
@@ -21,7 +21,7 @@ from extractors.formats.json.structure import (
 )
 from extractors.formats.json.uniform import uniform_columns
 from extractors.formats.spans import trim
-from extractors.table.arrays import Ints
+from extractors.table.arrays import Ints, Mask
 from extractors.table.batch import Batch
 
 _WHITESPACE = b" \t\r\n"
@@ -59,7 +59,7 @@ def _record_spans(block: Block, in_list: bool) -> tuple[Ints, Ints]:
         positions, depths = brackets(block.data, commas=True)
         separators = positions[(depths == 0) & (block.bytes[positions] == COMMA)]
     else:
-        separators = np.flatnonzero(block.bytes == (LF if LF in block.data else CR))
+        separators = block.breaks[block.bytes[block.breaks] == (LF if LF in block.data else CR)]
     starts, ends = np.append(0, separators + 1), np.append(separators, len(block.data))
     if block.data:
         trim(block.bytes, starts, ends, bytes(range(SPACE + 1)))
@@ -69,33 +69,45 @@ def _record_spans(block: Block, in_list: bool) -> tuple[Ints, Ints]:
 def _sifted(block: Block, in_list: bool, first_byte: int) -> Batch:
     """For a block with anything but objects in it. Only the records near such a thing are looked at one by one."""
     starts, ends = _record_spans(block, in_list)
-    plain = (block.bytes[starts] == OPEN_OBJECT) & (block.bytes[ends - 1] == CLOSE_OBJECT) & (first_byte == OPEN_OBJECT)
-    good, rejects, counts, rows = np.ones(len(starts), np.bool_), [], Counter[str](), 0
-    pieces: list[bytes] = []
-    separator = b"," if in_list else b"\n"
+    odd = (block.bytes[starts] != OPEN_OBJECT) | (block.bytes[ends - 1] != CLOSE_OBJECT) | (first_byte != OPEN_OBJECT)
+    if odd.any():  # most bad records show it at their ends
+        data, batch = _set_aside(block, starts, ends, odd, in_list, first_byte)
+        if (uniform := uniform_columns(data, in_list)) and uniform[1] == batch.rows:
+            return replace(batch, columns=uniform[0])
     for first in range(0, len(starts), _RECORDS_CHECKED_TOGETHER):
         group = slice(first, first + _RECORDS_CHECKED_TOGETHER)
         text = block.data[starts[first] : ends[group][-1]]
-        if plain[group].all() and count_objects(text, in_list) == len(ends[group]):
-            pieces.append(text)
-            rows += len(ends[group])
-            continue
-        for index, (start, end) in enumerate(zip(starts[group].tolist(), ends[group].tolist(), strict=True), first):
-            record = block.data[start:end].removeprefix(b"\xef\xbb\xbf")
-            if not in_list and record.startswith((b"#", b"//")):
-                good[index] = False
-                counts["comment lines skipped"] += 1
-            elif problem := _problem(record, first_byte):
-                good[index] = False
-                rejects.append(block.reject(problem, start, end, rows))
-            else:
-                pieces.append(record if record[0] == OPEN_OBJECT else _as_object(record))
-                rows += 1
-    data = separator.join(pieces)
+        odd[group] = odd[group].any() or count_objects(text, in_list) != len(ends[group])
+    data, batch = _set_aside(block, starts, ends, odd, in_list, first_byte)
     uniform = uniform_columns(data, in_list)
-    locate = Locator(block, partial(known_spans, starts[good], ends[good]))
-    columns = uniform[0] if uniform else object_columns(data, block.name)
-    return Batch(columns, rows, rejects=rejects, counts=counts, locate=locate)
+    return replace(batch, columns=uniform[0] if uniform else object_columns(data, block.name))
+
+
+def _set_aside(
+    block: Block, starts: Ints, ends: Ints, odd: Mask, in_list: bool, first_byte: int
+) -> tuple[bytes, Batch]:
+    """The records as objects, less the bad ones among those that are `odd`; and their batch, as yet without columns."""
+    good, batch, taken = np.ones(len(starts), np.bool_), Batch({}, 0), 0
+    pieces: list[bytes] = []
+    for index in [*np.flatnonzero(odd).tolist(), len(starts)]:
+        if taken < index:
+            pieces.append(block.data[starts[taken] : ends[index - 1]])
+            batch.rows += index - taken
+        if (taken := index + 1) > len(starts):
+            break
+        start, end = int(starts[index]), int(ends[index])
+        record = block.data[start:end].removeprefix(b"\xef\xbb\xbf")
+        if not in_list and record.startswith((b"#", b"//")):
+            good[index] = False
+            batch.counts["comment lines skipped"] += 1
+        elif problem := _problem(record, first_byte):
+            good[index] = False
+            batch.rejects.append(block.reject(problem, start, end, batch.rows))
+        else:
+            pieces.append(record if record[0] == OPEN_OBJECT else _as_object(record))
+            batch.rows += 1
+    batch.locate = Locator(block, partial(known_spans, starts[good], ends[good]))
+    return (b"," if in_list else b"\n").join(pieces), batch
 
 
 def _problem(record: bytes, first_byte: int) -> str | None:

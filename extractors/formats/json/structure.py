@@ -51,12 +51,18 @@ def string_quotes(data: bytes, values: Bytes) -> Mask:
     """The quotes that start or end a string."""
     quotes: Mask = values == QUOTE
     if BACKSLASH in data:
-        slashes = np.flatnonzero(values == BACKSLASH)
-        index = np.arange(len(slashes))
-        run_start = np.maximum.accumulate(np.where(np.diff(slashes, prepend=-2) > 1, index, 0))
-        escaped = slashes[(index - run_start) % 2 == 0] + 1
+        escaped = escapes(values) + 1
         quotes[escaped[escaped < len(values)]] = False
     return quotes
+
+
+def escapes(values: Bytes) -> Ints:
+    """The backslashes that start an escape."""
+    slashes = np.flatnonzero(values == BACKSLASH)
+    if (is_apart := np.diff(slashes, prepend=-2) > 1).all():
+        return slashes
+    index = np.arange(len(slashes))
+    return slashes.compress((index - np.maximum.accumulate(np.where(is_apart, index, 0))) % 2 == 0)
 
 
 def is_bracket(values: Bytes) -> Mask:

@@ -17,11 +17,13 @@ from extractors.formats.blocks import QUOTE, SPACE
 from extractors.formats.json.fields import object_columns
 from extractors.formats.json.members import compact_lists, unescaped
 from extractors.formats.json.structure import BACKSLASH, COLON, OPEN_LIST, brackets, syntax_error
+from extractors.formats.number_columns import likely_columns, number_columns
+from extractors.formats.short_numbers import ShortNumbers, Values
 from extractors.formats.spans import is_any
 from extractors.formats.template import find_values, stands_at
 from extractors.table import arrays, numbers
 from extractors.table.arrays import Bytes, Ints
-from extractors.table.batch import Column, Syntax, Written
+from extractors.table.batch import Column, ReadInPlace, Syntax, Written
 from extractors.table.text import as_text
 
 _NUMBER = r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?"
@@ -57,13 +59,29 @@ def uniform_columns(data: bytes, in_list: bool) -> tuple[dict[str, Column], int]
     spans = find_values(data, literals, separator[0], _key_ends) if is_likely else None
     if spans is None:
         return None
+    found: dict[int, Written | None] = {**_number_columns(data, spans)}
     columns: dict[str, Column] = {}
     for column_name, hole in _holes_by_name(literals).items():
-        column = _column(data, *spans[hole])
-        if column is None:
+        if not (column := found.get(hole) or _column(data, *spans[hole])):
             return None
         columns[column_name] = column
     return columns, len(spans[0][0])
+
+
+def _number_columns(data: bytes, spans: list[tuple[Ints, Ints]]) -> dict[int, ReadInPlace]:
+    short = ShortNumbers(data, null=_NULL)
+
+    def read(holes: Ints, rows: slice = slice(None)) -> Values:
+        starts, lengths = (np.array([spans[hole][side][rows] for hole in holes.tolist()]) for side in (0, 1))
+        lengths -= starts
+        return short.read(starts, lengths)
+
+    def cut(hole: int) -> pa.Array:
+        is_null = np.frombuffer(data, np.uint8).take(spans[hole][0]) == _NULL[0]
+        return arrays.nullify(arrays.slices(data, *spans[hole]), is_null)
+
+    count = len(spans[0][0])
+    return number_columns(read, cut, likely_columns(read, len(spans), count), count, Syntax.JSON, ".")
 
 
 def _key_ends(values: Bytes) -> Ints:
