@@ -25,7 +25,7 @@ from extractors.table.options import ChannelOptions, TableOptions
 from extractors.table.rejects import Rejects
 from extractors.table.replay import Replay
 from extractors.table.shaping import Knowledge, Shaped, Shaper
-from extractors.table.sinks import Sink
+from extractors.table.sinks import Sink, Target
 from extractors.table.time_choice import TimeReading, choose_time
 from extractors.table.timestamps import Clock, best_order
 from extractors.table.types import TYPES, TypeRules, require_plain_marks
@@ -80,11 +80,11 @@ class Outcome:
         }
 
 
-def write_table(table: Table, path: Path, conditions: Conditions) -> Outcome:
-    """The caller closes the outcome's rejects, and removes `path` on failure."""
+def write_table(table: Table, target: Target, conditions: Conditions) -> Outcome:
+    """The caller closes the outcome's rejects, and removes the file on failure."""
     with ExitStack() as cleanup:
         chunks = Replay(table, conditions.row_limit, cleanup)
-        writer = _TableWriter(table, chunks.head, path, conditions, cleanup)
+        writer = _TableWriter(table, chunks.head, target, conditions, cleanup)
         for _ in range(_MOST_PASSES):
             if outcome := writer.run_pass(chunks.read()):
                 return outcome
@@ -92,8 +92,10 @@ def write_table(table: Table, path: Path, conditions: Conditions) -> Outcome:
 
 
 class _TableWriter:
-    def __init__(self, table: Table, head: list[Batch], path: Path, conditions: Conditions, cleanup: ExitStack) -> None:
-        self._table, self._path, self._conditions = table, path, conditions
+    def __init__(
+        self, table: Table, head: list[Batch], target: Target, conditions: Conditions, cleanup: ExitStack
+    ) -> None:
+        self._table, self._target, self._conditions = table, target, conditions
         self._cursor, channels = conditions.cursor, conditions.channels
         options = self._options = conditions.options.model_copy(update=table.overrides)
         cursor_column = self._cursor.column if self._cursor else None
@@ -144,7 +146,8 @@ class _TableWriter:
             self._cursor.start_pass(may_be_cut=conditions.row_limit is not None and not self._table.ordered_by_cursor)
         with ExitStack() as unfinished:
             unfinished.callback(outcome.rejects.close)
-            sink = Sink(self._path, conditions.channels.output_format, layout.schema)
+            target, file_format = self._target, conditions.channels.output_format
+            sink = Sink(target, file_format, layout.schema) if isinstance(target, Path) else target(layout.schema)
             unfinished.callback(sink.abandon)
             order, orders, right = best_order(known.date_orders), Counter[str](), True
             results = unfinished.enter_context(
@@ -166,6 +169,7 @@ class _TableWriter:
             self._known = outcome.knowledge = replace(self._known, date_orders=orders)
             right = right and self._known.types == layout.types and self._units == units
             right = right and self._known.null_objects() == layout.left_out
+            right = right and not (self._cursor and self._cursor.misjudged)
             if not right or best_order(orders) != order or self._clock.repeated_hours.revised:
                 equal_times.close()
                 self._equal_times = None

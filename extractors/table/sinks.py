@@ -1,8 +1,9 @@
 """Writing batches of one schema to a Parquet, CSV or JSON Lines file, on a thread of its own."""
 
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, TypeAlias
 
 import pyarrow as pa
 
@@ -18,6 +19,17 @@ _MOST_GROUP_BYTES = 18 * MIB
 class _Encoder(Protocol):
     def write(self, rows: pa.Table) -> None: ...
     def close(self) -> None: ...
+
+
+class Receiver(Protocol):
+    """Takes the batches of one pass, in order."""
+
+    def write(self, batch: pa.RecordBatch) -> None: ...
+    def finish(self) -> None: ...
+    def abandon(self) -> None: ...
+
+
+Target: TypeAlias = Path | Callable[[pa.Schema], Receiver]
 
 
 class Sink:

@@ -92,6 +92,9 @@ class Clock:
         self._last: int | None = None
 
     def read(self, batch: Batch, known: Counter[str]) -> Stamps:
+        if batch.stamps and batch.stamps[0] == self.reading:
+            stamps: Stamps = replace(batch.stamps[1], order=self._settled_order or best_order(known))
+            return stamps
         reading, everywhere = self.reading, np.ones(batch.rows, np.bool_)
         if reading.kind == "rate":  # a record that is bad or empty took its time too
             lost = np.sort([*(reject.row for reject in batch.rejects), *batch.empty_records])
