@@ -26,7 +26,7 @@ class EqualTimes:
     """Watches a pass over a table. Times in order cost nothing; others are sorted in scratch space."""
 
     def __init__(self, policy: Policy, tags: Sequence[str], earlier: Entries | None) -> None:
-        """`earlier` is what the previous parts of a stream carried over."""
+        """`earlier` is what the previous parts of a stream carried over: their last rows, at their final times."""
         self._policy, self._tags, self._earlier = policy, tags, earlier
         self._recording = earlier is not None
         self._entries: Sorter | None = None
@@ -80,7 +80,7 @@ class EqualTimes:
         if self._resolved or self._missed or self._entries is None:
             return self._missed
         self._resolved = True
-        last, last_shift = np.empty(0, ENTRY), 0
+        last, last_shift, unplaced = np.empty(0, ENTRY), 0, np.empty(0, ENTRY)
         for own in self._entries.shares():
             share, last = np.concatenate([last, own]), own[-1:].copy()
             same_series = share["tags"][1:] == share["tags"][:-1]
@@ -88,8 +88,9 @@ class EqualTimes:
             if self._policy == "spread":
                 if equal.any() or last_shift:
                     shifts = self._spread(share, same_series, last_shift)[-len(own) :]
-                    self._note_shifts(own["row"], shifts)
-                    last_shift = int(shifts[-1])
+                    unplaced, last_shift = np.concatenate([unplaced, own[own["row"] >= 0]]), int(shifts[-1])
+                    own["time"] += shifts
+                    unplaced = self._place(unplaced, own)
             elif (clashes := np.flatnonzero(equal & (share["content"][1:] != share["content"][:-1]))).size:
                 pair = share[clashes[0] : clashes[0] + 2]
                 self._culprits = dict.fromkeys(row for row in pair["row"].tolist() if row >= 0)
@@ -122,12 +123,16 @@ class EqualTimes:
         slack = np.concatenate([[0], np.cumsum(gaps - 1)])
         return np.asarray(np.maximum(np.maximum.accumulate(slack), first_shift) - slack)
 
-    def _note_shifts(self, rows: Ints, shifts: Ints) -> None:
-        if (moved := np.flatnonzero((shifts > 0) & (rows >= 0))).size:
-            noted = np.empty(len(moved), _SHIFT)
-            noted["row"], noted["by"] = rows[moved], shifts[moved]
+    def _place(self, rows: Entries, slots: Entries) -> Entries:
+        """Gives rows, in order, the slots that earlier parts have not taken. Returns those that are left over."""
+        if self._earlier is not None:
+            slots = slots[~np.isin(_slot_keys(slots), _slot_keys(self._earlier))]
+        noted = np.empty(len(slots), _SHIFT)
+        noted["row"], noted["by"] = rows["row"][: len(slots)], slots["time"] - rows["time"][: len(slots)]
+        if noted["by"].any():
             self._shifts = self._shifts or Sorter(_SHIFT, ["row"])
-            self._shifts.add(noted)
+            self._shifts.add(noted[noted["by"] > 0])
+        return rows[len(slots) :]
 
     def _shifted(self, times: Ints, first: int) -> Ints:
         times = times.copy()
@@ -155,6 +160,10 @@ class EqualTimes:
             f"{hint} Name the columns that tell them apart in TAG_COLUMNS (file-set has it for files), or set "
             "ON_EQUAL_TIME to spread."
         )
+
+
+def _slot_keys(entries: Entries) -> NDArray[np.uint64]:
+    return np.asarray(entries["tags"] + entries["time"].view(np.uint64))
 
 
 def _hashes(batch: pa.RecordBatch) -> NDArray[Any]:

@@ -101,6 +101,24 @@ def test_parts_of_a_stream_do_not_collide_with_each_other(tmp_path):
     assert run_reader(read, tmp_path, hosted=True).columns["timestamp"] == [T0 + n for n in range(6)]
 
 
+def test_a_later_part_is_spread_around_the_times_that_are_taken(chunks, tmp_path):
+    draw = random.Random(2).choice
+    parts = [[{"time": T0 + draw(range(0, 30, 3)), "stand": draw("AB")} for _ in range(20)] for _ in range(4)]
+    expected, taken = [], set()
+    for part in parts:
+        placed = [row["time"] for row in part]
+        for n in sorted(range(20), key=placed.__getitem__):
+            while (placed[n], part[n]["stand"]) in taken:
+                placed[n] += 1
+            taken.add((placed[n], part[n]["stand"]))
+        expected += placed
+
+    def read(*_):
+        return (Table("rows", chunks(part), kind="events", stream=True, tags=["stand"]) for part in parts)
+
+    assert run_reader(read, tmp_path, hosted=True).columns["timestamp"] == expected
+
+
 @pytest.mark.parametrize("files_that_fit", [0, 1])
 def test_full_scratch_space_is_a_clear_error(files_that_fit, tmp_path, monkeypatch):
     class Full(io.FileIO):
