@@ -134,7 +134,10 @@ def _belongs(samples: Samples, time: Names, name: str, part: Part, is_first: boo
     elif is_plain or time_names.split_seconds(time[-1], name):
         hours = [other for other in samples.own if time_names.part_named(other, time[0]) == "hour"]
         has_rival = part.span == DAY and sum(time_names.is_plain_part(other, time[0], ()) for other in hours) > 1
-        verdict = None if has_rival else True
+        is_padded = any(re.fullmatch("0[0-9]", value) for value in samples.values(name))
+        may_be_amount = part == PARTS["hour"] and not is_in_series and not is_padded
+        may_be_amount = may_be_amount and time_names.may_count_hours(name, time[0], samples.own)
+        verdict = None if has_rival or (may_be_amount and not _passes_the_day(times, counted)) else True
     elif not valid.all() or time_names.is_measured(name, samples.own):
         verdict = False
     else:
@@ -148,10 +151,25 @@ def _belongs(samples: Samples, time: Names, name: str, part: Part, is_first: boo
     return verdict
 
 
+def _passes_the_day(times: list[str], counted: arrays.Ints) -> bool:
+    """Hours worked or flown come in any order, and are few. A clock's go one way within a date, evenly or past noon."""
+    moves = _moves(times, counted)
+    if not len(moves) or max((moves > 0).mean(), (moves < 0).mean()) < 0.8:
+        return False
+    is_even = np.unique_counts(moves).counts.max() >= 0.8 * len(moves) and len(np.unique(counted)) > 3
+    return bool(is_even or counted.max() > DAY // 2)
+
+
+def _moves(times: list[str], counted: arrays.Ints) -> arrays.Ints:
+    """The steps of a part between rows of the same time."""
+    tied, steps = np.array([earlier == later for earlier, later in pairwise(times)], np.bool_), np.diff(counted)
+    return steps[tied & (steps != 0)]
+
+
 def _runs_as_a_clock(times: list[str], counted: arrays.Ints, span: int, is_in_series: bool) -> bool | None:
     """Only even steps prove it. None where it might, since latencies listed by percentile rise within a second too."""
-    tied, steps = np.array([earlier == later for earlier, later in pairwise(times)], np.bool_), np.diff(counted)
-    moves, sizes = steps[tied & (steps != 0)], set((steps % span).tolist()) - {0}
+    moves, steps = _moves(times, counted), np.diff(counted)
+    sizes = set((steps % span).tolist()) - {0}
     if is_in_series:
         return (len(sizes) == 1 and int(np.count_nonzero(steps)) >= _STEPS_THAT_SHOW_A_CLOCK) or None
     if not len(moves) or moves.min() < 0 < moves.max():

@@ -105,8 +105,17 @@ def part_named(name: str, time: str) -> str | None:
 
 def is_plain_part(name: str, time: str, names: Sequence[str]) -> bool:
     """By itself, or because its neighbours among `names` spell a clock with it, as in `hh,mm` or `hr,min,sec`."""
+    return _part_word(name, time) in _PLAIN_PARTS.union(_clock_words(time, names))
+
+
+def may_count_hours(name: str, time: str, names: Sequence[str]) -> bool:
+    """A bare `Hour` may be hours worked, unlike `Hour ending` or one that a `Minute` follows."""
+    return _PART_QUALIFIERS.isdisjoint(_words(name)) and _part_word(name, time) not in _clock_words(time, names)
+
+
+def _clock_words(time: str, names: Sequence[str]) -> list[str]:
     clock = _PARTS_IN_A_ROW.search(" ".join(_part_word(other, time) for other in names))
-    return _part_word(name, time) in _PLAIN_PARTS.union(clock[0].split() if clock else ())
+    return clock[0].split() if clock else []
 
 
 def is_measured(name: str, others: Sequence[str]) -> bool:

@@ -16,10 +16,12 @@ ONE, TWO = "2024-05-14 08:00:00", "2024-05-14 08:00:01"
 @pytest.mark.parametrize(
     ("text", "settings", "offsets"),
     [
-        ("Date,v,Hour\n2024-05-14,1,8\n2024-05-14,2,9\n", {}, [0, HOUR]),
+        ("Date,v,Hour\n2024-05-14,1,08\n2024-05-14,2,09\n", {}, [0, HOUR]),
+        ("Date,Hour,v\n2024-05-14,08,1\n2024-05-15,08,2\n", {}, [0, 24 * HOUR]),
+        ("Year,Month,Day,Hour,v\n2024,5,14,8,1\n2024,5,15,8,2\n", {}, [0, 24 * HOUR]),
         ("Date,Hour Ending,v\n14.05.2024,8,1\n14.05.2024,24,2\n", {}, [0, 16 * HOUR]),
-        ("Date,Hour,v\n2024-05-14,10,1\n2024-05-14,11,2\n", {"timezone": "Europe/Berlin"}, [0, HOUR]),
-        ("Date,Hour,v\n135/2024,8,1\n135/2024,9,2\n", {"timestamp_format": "%j/%Y"}, [0, HOUR]),
+        ("Date,Hour local,v\n2024-05-14,10,1\n2024-05-14,14,2\n", {"timezone": "Europe/Berlin"}, [0, 4 * HOUR]),
+        ("Date,Hour,v\n135/2024,08,1\n135/2024,09,2\n", {"timestamp_format": "%j/%Y"}, [0, HOUR]),
         (
             "d,hr,v\n2024-05-14,8,1\n2024-05-14,9,2\n",
             {"timestamp_column": "d,hr", "timestamp_format": "%F %H"},
@@ -51,9 +53,15 @@ def test_ms_is_a_fraction_where_it_steps_evenly(parts, tmp_path):
     assert extract(tmp_path, "a.csv", text).columns == {"timestamp": [T0 + part * MS for part in parts]}
 
 
+@pytest.mark.parametrize("hours", [[8, 9, 10, 11], [*range(23, -1, -1)], [*range(24)] * 3, [6, 6, 7, 11, 11, 19]])
+def test_a_bare_hour_is_joined_where_it_passes_through_the_day(hours, tmp_path):
+    text = "date,hour\n" + "".join(f"2024-05-14,{hour}\n" for hour in hours)
+    assert extract(tmp_path, "a.csv", text).columns == {"timestamp": [T0 + (hour - 8) * HOUR for hour in hours]}
+
+
 @pytest.mark.parametrize("day", [date(2024, 5, 14), datetime(2024, 5, 14)])
 def test_a_workbooks_date_takes_its_hour(day, tmp_path):
-    book = xlsx({"S": [["Date", "Hour", "v"], [day, 8, 1], [day, 9, 2]]})
+    book = xlsx({"S": [["Date", "Hour of day", "v"], [day, 8, 1], [day, 9, 2]]})
     assert extract(tmp_path, "a.xlsx", book).columns == {"timestamp": [T0, T0 + HOUR], "v": [1, 2]}
 
 
@@ -68,14 +76,14 @@ def test_a_workbooks_date_takes_its_hour(day, tmp_path):
         (f"time,hour,minute\n{ONE},8,0\n{TWO},8,0\n", {}, ["hour", "minute"]),
         ("time,hour\n2024-05-14 00:00:00,0\n", {}, ["hour"]),
         ("date,hours,hr\n2024-05-14,7,61\n2024-05-14,8,72\n", {}, ["hours", "hr"]),
-        ("date,hour,min,max\n2024-05-14,8,3,9\n2024-05-14,9,4,9\n", {}, ["min", "max"]),
-        ("date,hour,mm\n2024-05-14,8,3\n2024-05-14,9,4\n", {}, ["mm"]),
+        ("date,hour,min,max\n2024-05-14,8,3,9\n2024-05-14,14,4,9\n", {}, ["min", "max"]),
+        ("date,hour,mm\n2024-05-14,8,3\n2024-05-14,14,4\n", {}, ["mm"]),
         ("date,hour\n2024-05-14,8\n2024-05-14,9\n", {"timestamp_column": "date"}, ["hour"]),
         ("time,ms,host\n" + f"{ONE},9,lan\n{ONE},58,wan\n{TWO},14,lan\n{TWO},65,wan\n" * 9, {}, ["ms", "host"]),
         ("date,who,hr\n" + "".join(f"2024-05-1{n},a,4\n2024-05-1{n},b,8\n" for n in range(9)), {}, ["who", "hr"]),
         ("date,hour\n2024-05-14,7.5\n2024-05-15,6.25\n", {}, ["hour"]),
         ("date,hh,people\n2024-05-14,12,40\n2024-05-15,7,20\n", {}, ["hh", "people"]),
-        ("date,hour,min,mean\n2024-05-14,8,3.5,5\n2024-05-14,9,4.1,6\n", {}, ["min", "mean"]),
+        ("date,hour,min,mean\n2024-05-14,8,3.5,5\n2024-05-14,14,4.1,6\n", {}, ["min", "mean"]),
         ("time,second,third\n2024-05-14 08:00,4,5\n2024-05-14 08:01,7,1\n", {}, ["second", "third"]),
         (f"time,change\n{ONE},-1000\n{TWO},-1200\n", {}, ["change"]),
         (f"time,surface\n{ONE},WET\n{TWO},WET\n", {}, ["surface"]),
@@ -92,9 +100,12 @@ def test_a_measurement_or_a_copy_stays_a_column(text, settings, kept, tmp_path):
     [
         ("time,ms,rank\n" + f"{ONE},23,p50\n{ONE},704,p99\n{TWO},20,p50\n{TWO},711,p99\n" * 9, "time,ms"),
         (f"time,ms\n{ONE},0\n{ONE},500\n", "time,ms"),
-        ("date,hour,minutes\n2024-05-14,8,45\n2024-05-14,9,12\n", "date,hour,minutes"),
+        ("date,hour,minutes\n2024-05-14,8,45\n2024-05-14,14,12\n", "date,hour,minutes"),
         ("date,hour,minutes\n" + "".join(f"2024-05-14,{n},0\n" for n in range(20)), "date,hour,minutes"),
         ("year,month,day,hour,minute,S\n2024,5,14,2,0,35.1\n2024,5,14,2,10,35.2\n", "year,month,day,hour,minute,S"),
+        ("date,hour\n2024-05-14,8\n2024-05-15,7\n2024-05-16,9\n", "date,hour"),
+        ("date,hour,who\n" + "".join(f"2024-05-1{n},7,a\n2024-05-1{n},8,b\n" for n in range(9)), "date,hour"),
+        ("date,hour,pump\n" + "".join(f"2024-05-14,{n * 11 % 24},p{n}\n" for n in range(20)), "date,hour"),
         ("date,hour,hour_local\n2024-05-14,3,22\n2024-05-14,4,23\n", "date,hour"),
     ],
 )
@@ -105,6 +116,6 @@ def test_what_may_be_a_part_or_a_measurement_must_be_named(text, joined, tmp_pat
 
 @pytest.mark.parametrize("hour", ["25", "", "-1"])
 def test_a_part_out_of_its_range_is_a_bad_record(hour, tmp_path):
-    text = "date,hour\n" + "2024-05-14,8\n" * 9 + f"2024-05-14,{hour}\n"
+    text = "date,hour\n" + "2024-05-14,08\n" * 9 + f"2024-05-14,{hour}\n"
     with pytest.raises(MalformedInput, match=r"line 11: .*'date', 'hour'"):
         extract(tmp_path, "a.csv", text)
