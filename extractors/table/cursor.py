@@ -12,16 +12,16 @@ import pyarrow.compute as pc
 from extractors import limits
 from extractors.errors import InvalidConfig, LimitExceeded, listed, shown, suggestion
 from extractors.model import Model
-from extractors.table import arrays, numbers
+from extractors.table import arrays, numbers, trail
 from extractors.table.arrays import Ints, Mask
 from extractors.table.batch import Batch, Column
 from extractors.table.datetimes import SECOND, format_instant, parse_instant, parse_times
 from extractors.table.fingerprints import fingerprints, number_columns
 from extractors.table.text import as_text
+from extractors.table.trail import Key
 from extractors.table.zones import instant_of, offset_at
 
 Kind = Literal["time", "local time", "number", "text"]
-Key = Decimal | str
 
 _KEY_TYPE = pa.decimal256(76, 30)
 _KEY_NUMBER = r"[+-]?[0-9]{1,40}(?:\.[0-9]{0,22})?(?:[eE][+-]?0?[0-6])?|[+-]?[0-9](?:\.[0-9]{0,17})?[eE]\+?[0-3]?[0-9]"
@@ -55,13 +55,24 @@ class Cursor:
         self.column, self._lookback, self._zone = column, lookback, zone
         self.start, self.end = window
         self._kind: Kind | None = saved.kind if saved else None
-        floor, end = saved.floor if saved else None, self.end
+        reached = _highest(*map(self._from_stored, saved.delivered)) if saved else None
         # A window wholly below the saved cursor is a backfill, which neither uses nor moves it.
-        backfill = floor and end and self._bounds_key(end) and not _below(self._key(floor), self._key(end, "END"))
+        end = self.end
+        backfill = reached is not None and end and self._bounds_key(end) and not _below(reached, self._key(end, "END"))
         self.remembering = remembering and column is not None and not backfill
         self.mark = saved if self.remembering else None
         self._saved = self.mark
+        self._highest_delivered = reached if self._saved else None
+        self._trails = False
+        self._ids: set[str] = set()
+        """Delivered keys that stand for their rows, so that such a row is not new for having changed."""
         self.start_pass(may_be_cut=False)
+
+    def trail(self) -> None:
+        """Has the floor stay some rows behind, for a source in which rows can appear out of order."""
+        self._trails = True
+        if self._saved and self._kind in ("number", "text") and trail.are_ids(self._earlier_keys().to_pylist()):
+            self._ids = {key for key in self._saved.delivered if self._from_stored(key) != self._highest_delivered}
 
     @property
     def kind(self) -> Kind | None:
@@ -112,7 +123,12 @@ class Cursor:
         self._recent: list[tuple[pa.Array, dict[str, pa.Array]]] = []
         delivered = self._saved.delivered if self._saved else {}
         self._expected = Counter({(key, row): n for key, rows in delivered.items() for row, n in rows.items()})
-        self._highest_delivered = max(map(self._from_stored, delivered), default=None)
+        self._least: Key | None = None
+        """Rows below this are no longer held in `_recent`."""
+        self._most_rows = trail.ROWS
+        self._ids_met: set[str] = set()
+        self.misjudged = False
+        """A key that was taken for an id has two rows, so this pass may have left out a new one."""
 
     def select(self, keys: pa.Array | None, times: Ints, rows: Mapping[str, pa.Array]) -> Mask:
         wanted = np.ones(len(times), np.bool_)
@@ -129,9 +145,10 @@ class Cursor:
             wanted &= self._at_least(keys, self._key(self._saved.floor))
         if self._highest_delivered is not None:
             doubtful = wanted & arrays.to_mask(pc.less_equal(keys, self._scalar(self._highest_delivered)))
-            entries = _entries(keys, rows, doubtful, self._saved.numbers or ())
+            entries = list(_entries(keys, rows, doubtful, self._saved.numbers or ()))
+            self._check_ids([key for key, _ in entries if key in self._ids])
             for row, entry in zip(np.flatnonzero(doubtful), entries, strict=True):
-                if self._expected[entry] > 0:
+                if self._expected[entry] > 0 or entry[0] in self._ids:
                     self._expected[entry] -= 1
                     wanted[row] = False
         return wanted
@@ -145,12 +162,12 @@ class Cursor:
         if self._high is None or _below(self._high[0], top.as_py()):
             first = int(arrays.to_mask(pc.equal(taken_keys, top)).argmax())
             self._high = top.as_py(), arrays.keep(values, taken)[first].as_py()
-        self._recent.append(
-            _part(keys, rows, taken if self._may_be_cut else taken & self._at_least(keys, self._floor()))
-        )
+        self._recent.append(_part(keys, rows, taken))
+        if self._trails:
+            self._most_rows = trail.rows_that_fit(rows, len(keys))
         if not self._may_be_cut:
-            floor = self._floor()
-            parts = (_part(held, columns, self._at_least(held, floor)) for held, columns in self._recent)
+            self._least = self._floor()
+            parts = (_part(held, columns, self._at_least(held, self._least)) for held, columns in self._recent)
             self._recent = [part for part in parts if len(part[0])]
         self._check_size(sum(len(held) for held, _ in self._recent))
 
@@ -159,24 +176,50 @@ class Cursor:
         if self._high is None or self._kind is None:
             return
         floor = self.mark.floor if self.mark else None
-        if not (was_cut and self._may_be_cut) and (floor is None or _below(self._key(floor), self._floor())):
-            floor = self._spelled(self._floor()) if self._lookback else self._high[1]
         lowest = None if floor is None else self._key(floor)
+        if not (was_cut and self._may_be_cut):
+            wanted = self._trailing_floor(lowest) if self._trails else self._floor()
+            if wanted is not None and (lowest is None or _below(lowest, wanted)):
+                floor, lowest = self._high[1] if wanted == self._high[0] else self._spelled(wanted), wanted
         earlier = self.mark.delivered if self.mark else {}
         delivered = {key: Counter(rows) for key, rows in earlier.items() if not _below(self._from_stored(key), lowest)}
         known = self.mark.numbers if self.mark and delivered else ()
         present = (number_columns(rows) for _, rows in self._recent)
         once_numbers = None if known is None else tuple(sorted(set(known).union(*present)))
         for keys, rows in self._recent:
-            needed = np.ones(len(keys), np.bool_) if lowest is None else self._at_least(keys, lowest)
-            for key, row in _entries(keys, rows, needed, once_numbers or ()):
+            for key, row in _entries(keys, rows, self._at_least(keys, lowest), once_numbers or ()):
                 delivered.setdefault(key, Counter())[row] += 1
         self._check_size(sum(map(len, delivered.values())))
         self.mark = Mark(kind=self._kind, floor=floor, delivered=dict(delivered), numbers=once_numbers)
 
-    def _floor(self) -> Key:
+    def _check_ids(self, ids: Sequence[str]) -> None:
+        if len(set(ids) - self._ids_met) < len(ids):
+            self._ids, self.misjudged = set(), bool(self._ids_met)
+        self._ids_met.update(ids)
+
+    def _earlier_keys(self) -> pa.Array:
+        """One for each row that the mark remembers."""
+        delivered = self.mark.delivered if self.mark else {}
+        keys = arrays.strings([key for key, rows in delivered.items() for _ in range(sum(rows.values()))])
+        return keys if self._kind == "text" else keys.cast(_KEY_TYPE)
+
+    def _trailing_floor(self, saved: Key | None) -> Key | None:
+        assert self._high is not None
+        keys = pa.concat_arrays([self._earlier_keys(), *(held for held, _ in self._recent)])
+        start = self._key(self.start, "START") if self.start and self._bounds_key(self.start) else None
+        floor = _highest(saved, start, self._floor(), trail.lowest_of_last(keys, self._most_rows))
+        if self._kind == "number" and trail.are_ids(ids := arrays.keep(keys, self._at_least(keys, floor)).to_pylist()):
+            floor = trail.before_first_gap(ids, floor)
+        return self._high[0] if _below(self._high[0], floor) else floor  # rows above it may be unread
+
+    def _floor(self) -> Key | None:
+        """By the rows of this pass alone."""
         assert self._high is not None
         high = self._high[0]
+        if self._trails:
+            by_rows = trail.lowest_of_last(pa.concat_arrays([held for held, _ in self._recent]), self._most_rows)
+            by_time = None if self._kind in ("number", "text") else _EXACT.subtract(Decimal(high), trail.NANOSECONDS)
+            return _highest(self._least, by_rows, by_time)
         if isinstance(high, str):
             if self._lookback:
                 raise InvalidConfig("LOOKBACK needs a CURSOR_COLUMN that holds times or numbers.")
@@ -184,7 +227,9 @@ class Cursor:
         return _EXACT.subtract(high, self._lookback * (1 if self._kind == "number" else SECOND))
 
     def _spelled(self, key: Key) -> str:
-        return _stored(key) if self._kind == "number" else format_instant(int(key), self._kind == "local time")
+        return (
+            _stored(key) if self._kind in ("number", "text") else format_instant(int(key), self._kind == "local time")
+        )
 
     def _from_stored(self, text: str) -> Key:
         return text if self._kind == "text" else Decimal(text)
@@ -214,7 +259,9 @@ class Cursor:
     def _scalar(self, key: Key) -> pa.Scalar:
         return arrays.text_scalar(key) if isinstance(key, str) else arrays.strings([_stored(key)]).cast(_KEY_TYPE)[0]
 
-    def _at_least(self, keys: pa.Array, key: Key) -> Mask:
+    def _at_least(self, keys: pa.Array, key: Key | None) -> Mask:
+        if key is None:
+            return np.ones(len(keys), np.bool_)
         return arrays.to_mask(pc.greater_equal(keys, self._scalar(key)))
 
     def _check_size(self, rows: int) -> None:
@@ -227,6 +274,10 @@ class Cursor:
 
 def _below(key: Key, other: Key | None) -> bool:
     return other is not None and key < other  # type: ignore[operator]  # the keys of one cursor are of one type
+
+
+def _highest(*keys: Key | None) -> Key | None:
+    return max((key for key in keys if key is not None), default=None)
 
 
 def _stored(key: Key) -> str:

@@ -219,7 +219,8 @@ def test_many_documents_on_one_cursor_value_across_a_run_boundary(store, more):
 @pytest.mark.parametrize(
     ("cursor", "time"), [("time", at), ("n", at), ("_id", at), ("time", lambda n: at(n * 9000).isoformat())]
 )
-def test_the_server_does_the_filtering(store, cursor, time):
+def test_the_server_does_the_filtering(store, cursor, time, monkeypatch):
+    monkeypatch.setattr("extractors.table.trail.ROWS", 100)
     store.add(*range(5000), time=time)
     with relay(store.server.port) as counted:
         url = counted.url(store.server.url)
@@ -235,6 +236,15 @@ def test_max_records_pages_through_dates_and_through_dates_mixed_with_text(store
     store.add(7, 2, 9, 0, 5, 3, 8, 1, 6, 4, time=time)
     pages = [store.new(max_records=3) for _ in range(5)]
     assert sorted(number for page in pages for number in page) == list(range(10))
+
+
+@pytest.mark.parametrize("cursor", ["time", "n", "_id"])
+def test_a_document_that_arrives_after_a_higher_one_comes_in_the_next_run(store, cursor):
+    documents = [{"_id": ObjectId(f"{n:a>24}"), "time": at(n), "n": n} for n in (1, 2, 3)]
+    store.collection.insert_many(documents[::2])
+    assert store.new(cursor) == [1, 3]
+    store.collection.insert_one(documents[1])
+    assert (store.new(cursor), store.new(cursor)) == ([2], [])
 
 
 def test_a_document_with_no_cursor_value_is_reported(store):

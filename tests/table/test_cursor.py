@@ -15,7 +15,8 @@ from tests.support.memory_source import run_reader
 class Sync:
     """Runs of one job over a list of rows that the source does not filter."""
 
-    def __init__(self, folder, ordered=False):
+    def __init__(self, folder, ordered=False, trails=False):
+        self._trails = trails
         self.folder, self.rows, self.asked, self._ordered = folder, [], [], ordered
         self._runs = itertools.count()
 
@@ -24,6 +25,8 @@ class Sync:
 
     def run(self, **changes):
         def read(_, run):
+            if self._trails:
+                run.cursor.trail()
             self.asked.append(run.cursor.since)
             rows = sorted(self.rows, key=lambda row: row["seen"]) if self._ordered else self.rows
             yield Table(
@@ -153,3 +156,92 @@ def test_spellings_count_in_a_column_that_was_always_text(tmp_path):
     assert sync.run() == ["1.1"]
     sync.rows.insert(0, {"time": T0, "seen": 1, "id": "1.10"})
     assert sync.run() == ["1.10"]
+
+
+@pytest.mark.parametrize(
+    ("first", "late", "floor"),
+    [
+        ([1, 2, 4, 5], 3, "2"),
+        ([2, 3], 1, None),
+        ([1, 2, 3, 3], 2, None),
+        ([1715673600, 1715673601], 1715673600, None),
+        ([0.5, 0.75], 0.625, None),
+        (["a1", "a3"], "a2", None),
+        (["2024-05-14", "2024-05-15"], "2024-05-14", "2024-05-14T00:00:00"),
+        (["2024-05-14T08:00:00Z", "2024-05-14T09:00:00Z"], "2024-05-14T07:00:00Z", "2024-05-13T09:00:00Z"),
+    ],
+)
+def test_a_trailing_floor_catches_a_late_row_once(tmp_path, first, late, floor):
+    sync = Sync(tmp_path, trails=True)
+    sync.add(*first)
+    assert sync.run() == list(range(len(first)))
+    sync.add(late)
+    assert (sync.run(), sync.run()) == ([len(first)], [])
+    assert sync.asked[1] == floor
+
+
+def test_the_floor_trails_by_whole_values_and_no_more_rows_than_fit(tmp_path, monkeypatch):
+    monkeypatch.setattr("extractors.table.trail.ROWS", 3)
+    sync = Sync(tmp_path, trails=True)
+    for cursors in ([10, 20, 30, 40], [50], [60, 60, 60, 60], [70], []):
+        sync.add(*cursors)
+        assert len(sync.run()) == len(cursors)
+    assert sync.asked == [None, "20", "30", "60", "70"]
+
+
+def test_large_rows_shorten_the_trail(tmp_path, monkeypatch):
+    monkeypatch.setattr("extractors.table.trail._BYTES", 25_000)
+    sync = Sync(tmp_path, trails=True)
+    sync.rows = [{"time": T0, "id": n, "seen": 10 * n, "text": "x" * 10_000} for n in range(6)]
+    assert (sync.run(), sync.run(), sync.asked[1]) == (list(range(6)), [], "40")
+
+
+def test_ids_without_a_gap_need_no_trail(tmp_path):
+    sync = Sync(tmp_path, trails=True)
+    for cursors in ([1, 2, 3], [5, 6], [4, 7], []):
+        sync.add(*cursors)
+        assert len(sync.run()) == len(cursors)
+    assert sync.asked == [None, "3", "3", "7"]
+
+
+@pytest.mark.parametrize("cursors", [(10, 20, 30), ("a", "b", "c")])
+def test_a_row_under_a_delivered_id_is_new_only_if_it_is_a_second_one(tmp_path, cursors):
+    sync = Sync(tmp_path, trails=True)
+    sync.add(*cursors)
+    sync.run()
+    sync.rows[0]["id"] = 7
+    assert sync.run() == []
+    sync.rows[0]["id"] = 0
+    sync.rows.insert(0, {"time": T0, "id": 3, "seen": cursors[1]})  # a batch ahead of the row that it ties with
+    assert (sync.run(), sync.run()) == ([3], [])
+
+
+def test_the_trail_stops_at_start_and_leaves_backfills_whole(tmp_path):
+    sync = Sync(tmp_path, trails=True)
+    sync.add(10, 20, 30, 40)
+    assert sync.run(start=15) == [1, 2, 3]
+    assert sync.run(start=10, end=35) == [0, 1, 2]
+    assert sync.run() == []
+
+
+def test_a_state_from_before_the_trail_repeats_nothing(tmp_path):
+    earlier, sync = Sync(tmp_path), Sync(tmp_path, trails=True)
+    earlier.add(10, 20)
+    earlier.run()
+    sync.rows, sync._runs = earlier.rows, earlier._runs
+    sync.add(40)
+    assert sync.run() == [2]
+    sync.add(30)
+    assert sync.run() == [3]
+
+
+@settings(max_examples=25)
+@given(st.lists(st.lists(st.integers(1, 9), max_size=4), min_size=2, max_size=4), st.integers(1, 5), st.booleans())
+def test_late_rows_within_the_trail_come_exactly_once_in_pages(tmp_path_factory, commits, limit, ordered):
+    sync, delivered = Sync(tmp_path_factory.mktemp("sync"), ordered, trails=True), []
+    sync.add(2)
+    for cursors in commits:
+        sync.add(*(2 * cursor for cursor in cursors))
+        delivered += sync.run(max_records=limit)
+    delivered += itertools.chain.from_iterable(iter(lambda: sync.run(max_records=limit), []))
+    assert sorted(delivered) == list(range(len(sync.rows)))

@@ -103,6 +103,12 @@ class Bounds:
         return Range(*(None if text is None else convert(text, side) for text, side in sides))
 
 
+def watch_for_late_rows(settings: ServerSettings, run: Run) -> None:
+    """A writer draws its ids and times before it commits, so rows can appear below the cursor."""
+    if run.cursor and "lookback" not in settings.model_fields_set:
+        run.cursor.trail()
+
+
 def take_share_of_window(settings: ServerSettings, run: Run) -> bool:
     """Narrows the run's window to its shard's stretch of time, if that is how this job is split.
 

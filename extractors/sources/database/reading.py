@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from extractors.clients import ssh
+from extractors.clients.databases.bounds import watch_for_late_rows
 from extractors.clients.databases.fetching import Fetcher
 from extractors.errors import ExtractionError, InvalidConfig, RequestRejected, SourceUnavailable, listed
 from extractors.runtime.run import Run
@@ -20,6 +21,7 @@ from extractors.table.batch import Chunk, Table
 
 
 def read(settings: DatabaseSettings, run: Run) -> Iterator[Table]:
+    watch_for_late_rows(settings, run)
     with ExitStack() as cleanup:
         engine, name, statement, fields = _prepare(settings, run, cleanup)
         with _explained(engine):

@@ -6,6 +6,7 @@ from typing import Any
 
 from pymongo.collection import Collection
 
+from extractors.clients.databases.bounds import watch_for_late_rows
 from extractors.clients.databases.fetching import Fetcher
 from extractors.clients.databases.values import CHUNK_BYTES
 from extractors.runtime.run import Run
@@ -20,6 +21,7 @@ _SMALL_DOCUMENT_BYTES = 200
 
 
 def read(settings: MongoSettings, run: Run) -> Iterator[Table]:
+    watch_for_late_rows(settings, run)
     request = own_request(settings)
     with open_collection(settings, run) as collection:
         narrowed, is_ordered = narrow(request, collection, settings, run)

@@ -78,20 +78,23 @@ def test_lookback_finds_a_late_row(db):
         ("date", "'2024-05-13'", "'2024-05-14'", "'2024-05-15'"),
         ("varchar(40)", "'A'", "'Z'", "'a'"),
         ("varchar(40)", "'8'", "'9'", "'10'"),
-        ("varchar(40)", "'2024-05-13T00:00:00Z'", "'2024-05-14T01:00:00Z'", "'2024-05-13T20:00:00-08:00'"),
+        ("varchar(40)", "'2024-05-13T09:00:00Z'", "'2024-05-14T01:00:00Z'", "'2024-05-13T20:00:00-08:00'"),
     ],
 )
 def test_each_type_of_cursor_keeps_ties_and_the_cores_order(db, column_type, low, saved, higher):
     db.execute(f"create table THE_TABLE (id int, c {column_type})")
     db.insert(f"1, {low}", f"2, {saved}")
-    assert new_ids(db, "c", timestamp_column="@now") == [1, 2]
+    by_default = {"timestamp_column": "@now"}
+    strictly = by_default | {"lookback": 0, "state_url": db.folder / "strict.json"}
+    assert new_ids(db, "c", **by_default) == new_ids(db, "c", **strictly) == [1, 2]
     db.insert(f"3, {low}", f"4, {saved}", f"5, {higher}")
-    assert new_ids(db, "c", timestamp_column="@now") == [4, 5]
+    assert (new_ids(db, "c", **by_default), new_ids(db, "c", **strictly)) == ([3, 4, 5], [4, 5])
 
 
 @pytest.mark.parametrize("db", SERVERS, indirect=True)
 @pytest.mark.parametrize("cursor", ["id", "time", "valve"])
-def test_the_server_does_the_filtering(db, cursor):
+def test_the_server_does_the_filtering(db, cursor, monkeypatch):
+    monkeypatch.setattr("extractors.table.trail.ROWS", 100)
     db.readings(*(f"{n}, '{1700 + n // 10}-05-14 08:00:0{n % 10}', 1.5, 'v{n:0150}'" for n in range(5000)))
     with relay(db.server.port) as counted:
         url = counted.url(db.server.url)
@@ -205,6 +208,33 @@ def test_the_querys_own_order_survives_a_filter_on_the_server(db):
     db.readings(*(reading(number, number) for number in (2, 0, 3, 1)))
     query = "select * from THE_TABLE order by id desc -- newest first"
     assert db.extract(query, cursor_column="id", start=1).columns["id"] == [3, 2, 1]
+
+
+@pytest.mark.parametrize("db", ["mysql", "mariadb"], indirect=True)
+@pytest.mark.parametrize("cursor", ["id", "time"])
+def test_a_row_that_commits_after_a_higher_one_comes_in_the_next_run(db, cursor):
+    db.execute("create table THE_TABLE (id serial, time datetime(6) default now(6))")
+    db.insert("")
+    with db.server.connect() as writer:
+        writer.begin()
+        writer.cursor().execute(db.sql("insert into THE_TABLE values ()"))
+        db.insert("")
+        assert new_ids(db, cursor) == [1, 3]
+        db.insert("")
+        assert new_ids(db, cursor) == [4]
+        writer.commit()
+    assert (new_ids(db, cursor), new_ids(db, cursor)) == ([2], [])
+
+
+@pytest.mark.parametrize("db", ["postgres"], indirect=True)
+def test_a_time_from_before_a_transactions_first_write_is_not_passed(db):
+    db.execute("create table THE_TABLE (id int, time timestamptz default now())")
+    with db.server.connect() as writer:
+        writer.execute("begin")
+        db.insert("2")
+        assert new_ids(db) == [2]
+        writer.execute(db.sql("insert into THE_TABLE values (1); commit"))
+    assert (new_ids(db), new_ids(db)) == ([1], [])
 
 
 @pytest.fixture
