@@ -3,10 +3,11 @@
 import functools
 import math
 import os
+import threading
 from collections import defaultdict, deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -15,8 +16,11 @@ R = TypeVar("R")
 
 _MOST_WORKERS = 8  # each holds a chunk in memory, and the single writer is the limit beyond this
 _IDLE_POOLS: defaultdict[int, list[ThreadPoolExecutor]] = defaultdict(list)
+_SHARED_POOLS: defaultdict[int, list[ThreadPoolExecutor]] = defaultdict(list)
+"""By thread: its one pool, listed once for each map that is using it."""
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_IDLE_POOLS.clear)  # a child has none of their threads
+    for _pools in (_IDLE_POOLS, _SHARED_POOLS):
+        os.register_at_fork(after_in_child=_pools.clear)  # a child has none of their threads
 
 
 @functools.cache
@@ -32,27 +36,25 @@ def worker_count() -> int:
 
 def ordered_map(function: Callable[[T], R], items: Iterable[T], workers: int | None = None) -> Generator[R]:
     """`map` on threads, a few items ahead. Results and errors, those of `items` too, come in order."""
-    workers = workers or worker_count()
     pending: deque[Future[R]] = deque()
-    remaining = iter(items)
-    pool = _borrow_pool(workers)
-    try:
-        while True:
-            try:
-                pending.append(pool.submit(function, next(remaining)))
-            except StopIteration:
-                break
-            except Exception as error:
-                pending.append(Future())
-                pending[-1].set_exception(error)
-                break
-            if len(pending) > workers + 1:
+    remaining, ahead = iter(items), (workers or worker_count()) + 1
+    with _pool(workers) as pool:
+        try:
+            while True:
+                try:
+                    pending.append(pool.submit(function, next(remaining)))
+                except StopIteration:
+                    break
+                except Exception as error:
+                    pending.append(Future())
+                    pending[-1].set_exception(error)
+                    break
+                if len(pending) > ahead:
+                    yield _first_result(pending)
+            while pending:
                 yield _first_result(pending)
-        while pending:
-            yield _first_result(pending)
-    finally:
-        wait([future for future in pending if not future.cancel()])
-        _IDLE_POOLS[workers].append(pool)
+        finally:
+            wait([future for future in pending if not future.cancel()])
 
 
 def _first_result(pending: deque[Future[R]]) -> R:
@@ -60,12 +62,25 @@ def _first_result(pending: deque[Future[R]]) -> R:
     return pending.popleft().result()
 
 
-def _borrow_pool(workers: int) -> ThreadPoolExecutor:
-    """Threads are used again, because the allocators keep memory for each one that there has been."""
+@contextmanager
+def _pool(workers: int | None) -> Iterator[ThreadPoolExecutor]:
+    """Threads are used again, because the allocators keep memory for each one that there has been.
+
+    The stages that one thread drives share one thread for each CPU. More would only fight over the interpreter's lock.
+    """
+    users = [] if workers else _SHARED_POOLS[threading.get_ident()]
+    workers = workers or worker_count()
     try:
-        return _IDLE_POOLS[workers].pop()
+        pool = users[0] if users else _IDLE_POOLS[workers].pop()
     except IndexError:
-        return ThreadPoolExecutor(workers)
+        pool = ThreadPoolExecutor(workers)
+    users.append(pool)
+    try:
+        yield pool
+    finally:
+        users.remove(pool)
+        if not users:
+            _IDLE_POOLS[workers].append(pool)
 
 
 def close_iterator(items: object) -> None:

@@ -24,6 +24,7 @@ _COMPRESSIONS = {
     "zstd": re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18"),
 }
 _ZIP_MAGIC = (b"PK\3\4", b"PK\5\6")
+_PACKED = re.compile(b"|".join([*(magic.pattern for magic in _COMPRESSIONS.values()), *_ZIP_MAGIC]))
 _WORKBOOK_PARTS = (
     b"[Content_Types].xml",
     b"xl/workbook.",
@@ -63,6 +64,11 @@ def members(stream: Stream) -> Iterator[Stream]:
     Each is readable until the next is asked for.
     """
     return _members(stream, _Expansion(stream), 0)
+
+
+def may_be_packed(head: bytes) -> bool:
+    """If not, and its name does not end in `.tar`, a file that starts so is its own only member."""
+    return _PACKED.match(head) is not None or head.startswith(b"ustar", 257)
 
 
 def is_litter(name: str) -> bool:

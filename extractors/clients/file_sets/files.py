@@ -1,15 +1,19 @@
 """A file of a set, and the settings of the sources that read sets."""
 
 import itertools
-from collections.abc import Generator, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Annotated, Protocol
+import marshal
+from collections.abc import Generator, Iterable, Iterator
+from typing import Annotated, NamedTuple, Protocol
+
+from isal import isal_zlib
 
 from extractors.clients.recordings import RecordingOptions
 from extractors.formats.options import COMPRESSED_SUFFIXES, FormatOptions
 from extractors.formats.stream import Stream
 from extractors.model import Names, Shared
 from extractors.runtime.settings import ManifestSettings
+
+_BLOCK_FILES = 1000
 
 
 class SetSettings(ManifestSettings, FormatOptions, RecordingOptions):
@@ -30,12 +34,11 @@ class Origin(Protocol):
 
     options: FormatOptions
 
-    def streams(self, files: Sequence["File"]) -> Generator[Stream]:
-        """Each file under its `name`, readable until the next is asked for."""
+    def contents(self, files: Iterable["File"]) -> Generator[tuple["File", bytes | Stream]]:
+        """The bytes of each small file. A larger one is a stream, readable until the next is asked for."""
 
 
-@dataclass(frozen=True, slots=True)
-class File:
+class File(NamedTuple):
     key: str
     """Its absolute path or URL."""
     name: str
@@ -49,6 +52,26 @@ class File:
     @property
     def describes_others(self) -> bool:
         return describes_others(self.name)
+
+
+class FileList:
+    """Kept compressed, since a million files would take more memory than reading them does."""
+
+    def __init__(self, files: Iterable[File]) -> None:
+        self._blocks: list[tuple[Origin, bytes]] = []
+        self._count = 0
+        for origin, same in itertools.groupby(files, lambda file: file.origin):
+            while block := [(*file[:4], file.is_named) for file in itertools.islice(same, _BLOCK_FILES)]:
+                self._blocks.append((origin, isal_zlib.compress(marshal.dumps(block), 1)))
+                self._count += len(block)
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __iter__(self) -> Iterator[File]:
+        for origin, block in self._blocks:
+            for key, name, size, version, is_named in marshal.loads(isal_zlib.decompress(block)):
+                yield File(key, name, size, version, origin, is_named)
 
 
 def describes_others(name: str) -> bool:

@@ -10,14 +10,17 @@ import pyarrow as pa
 from extractors.clients.file_sets.headers import Headers
 from extractors.clients.file_sets.joining import signature
 from extractors.clients.file_sets.shapes import Family
+from extractors.clients.file_sets.small_parquet import Schemas
 from extractors.clients.file_sets.tags import Tags
+from extractors.clients.file_sets.unpacking import as_stream
 from extractors.formats.files import binary_format, read_unpacked
 from extractors.formats.options import FormatOptions
 from extractors.formats.stream import CHUNK_BYTES, Stream
 from extractors.table.batch import Batch, Chunk, Written
 from extractors.table.flatten import to_batch
 
-_MOST_WAITING = 2000
+_MOST_WAITING = 4000
+_ENOUGH_BYTES = 3 * CHUNK_BYTES // 2
 _MOST_HEAD_CHUNKS = 8
 
 
@@ -46,7 +49,7 @@ class Neighbours:
     likeness: Hashable
     parts: list[Part] = field(default_factory=list)
     contents: list[Any] = field(default_factory=list)
-    """Each file's bytes if `likeness` is a `Header`. Else each is a `Batch`, or each is an Arrow batch."""
+    """Each file's bytes if `likeness` is a `Header`, and `Opened` for a `Schema`. Else `Batch`es, or Arrow batches."""
 
     def halves(self) -> list["Neighbours"]:
         middle = len(self.parts) // 2
@@ -69,23 +72,31 @@ Gathered: TypeAlias = Neighbours | Single
 class Gatherer:
     """The files of each family keep their order."""
 
-    def __init__(self, headers: Headers | None) -> None:
-        """With no `headers`, each file is parsed by itself."""
-        self._headers = headers
+    def __init__(self, parses_each: bool = False) -> None:
+        self._parses_each, self._headers, self._schemas = parses_each, Headers(), Schemas()
         self._families: dict[Hashable, Family] = {}
         self._waiting: dict[Family, list[Neighbours]] = {}
         self._waiting_bytes = self._waiting_files = 0
 
-    def gather(self, files: Iterable[tuple[Part, Stream]]) -> Iterator[Gathered]:
-        for part, stream in files:
-            data = stream.peek(CHUNK_BYTES)
-            if self._headers and len(data) < CHUNK_BYTES and (header := self._headers.of(stream, data, part.options)):
-                family = Family(header.names, header.units, None, tuple(part.tags))
-                yield from self._wait(family, header, part, data, len(data))
-            else:
-                for sheet, chunks in _sheets(stream, part.options):
+    def gather(self, files: Iterable[tuple[Part, bytes | Stream]]) -> Iterator[Gathered]:
+        for part, content in files:
+            data = content if isinstance(content, bytes) else content.peek(CHUNK_BYTES)
+            if self._parses_each or len(data) >= CHUNK_BYTES or not self._waits_unparsed(part, data):
+                for sheet, chunks in _sheets(as_stream(part.name, content), part.options):
                     yield from self._add(part._replace(sheet=sheet), chunks)
+            if self._waiting_bytes >= _ENOUGH_BYTES or self._waiting_files >= _MOST_WAITING:
+                yield from self._release()
         yield from self._release()
+
+    def _waits_unparsed(self, part: Part, data: bytes) -> bool:
+        if data.startswith(b"PAR1") and (opened := self._schemas.open(data)):
+            schema = opened.schema
+            self._wait(Family(schema.names, schema.units, None, tuple(part.tags)), schema, part, opened, opened.size)
+        elif header := self._headers.of(part.name, data, part.options):
+            self._wait(Family(header.names, header.units, None, tuple(part.tags)), header, part, data, len(data))
+        else:
+            return False
+        return True
 
     def _add(self, part: Part, chunks: Iterator[Chunk]) -> Iterator[Gathered]:
         first = list(itertools.islice(chunks, 2))
@@ -94,7 +105,7 @@ class Gatherer:
             likeness = rows.schema.remove_metadata().serialize().to_pybytes(), part.sheet, tuple(part.tags)
             if likeness not in self._families:
                 self._families[likeness] = part.family([to_batch(rows)])
-            yield from self._wait(self._families[likeness], likeness, part, rows, rows.get_total_buffer_size())
+            self._wait(self._families[likeness], likeness, part, rows, rows.get_total_buffer_size())
             return
         head, rest = _head(itertools.chain(first, chunks))
         if rest is None and head and head[-1].rows and not any(b.rejects or b.extras or b.zone for b in head):
@@ -104,15 +115,12 @@ class Gatherer:
                 batch.units = {**empty.units, **batch.units}
             arrays = (column.text if isinstance(column, Written) else column for column in batch.columns.values())
             size = sum(array.get_total_buffer_size() for array in arrays)
-            yield from self._wait(part.family([batch]), signature(batch), part, batch, size)
+            self._wait(part.family([batch]), signature(batch), part, batch, size)
             return
         yield from self._release()
         yield Single(part, head, rest)
 
-    def _wait(self, family: Family, likeness: Hashable, part: Part, content: Any, size: int) -> Iterable[Neighbours]:
-        """Returns those that waited, if this file would make them too many."""
-        is_full = self._waiting_bytes + size > CHUNK_BYTES or self._waiting_files >= _MOST_WAITING
-        released = self._release() if is_full else ()
+    def _wait(self, family: Family, likeness: Hashable, part: Part, content: Any, size: int) -> None:
         runs = self._waiting.setdefault(family, [])
         if not runs or runs[-1].likeness != likeness:
             runs.append(Neighbours(likeness))
@@ -120,7 +128,6 @@ class Gatherer:
         runs[-1].contents.append(content)
         self._waiting_bytes += size
         self._waiting_files += 1
-        return released
 
     def _release(self) -> Iterator[Neighbours]:
         waiting, self._waiting = self._waiting, {}

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 
 import msgspec
 
@@ -45,32 +45,49 @@ class Header:
 class Headers:
     def __init__(self) -> None:
         self._known: dict[Hashable, list[Header | None]] = {}
+        self._last_table: tuple[Header, str, FormatOptions] | None = None
 
-    def of(self, stream: Stream, data: bytes, options: FormatOptions) -> Header | None:
-        """`data` is all of the stream."""
-        stated = options.file_format or SUFFIX_FORMATS.get(stream.suffix)
+    def of(self, name: str, data: bytes, options: FormatOptions) -> Header | None:
+        suffix = _suffix(name.rpartition("/")[2].lstrip(".").partition(".")[2])
+        if (last := self._last_table) and last[1] == suffix and last[2] is options and last[0].above.match(data):
+            return last[0]
+        header = self._looked_up(name, suffix, data, options)
+        self._last_table = (header, suffix, options) if header and header.above.pattern else None
+        return header
+
+    def _looked_up(self, name: str, suffix: str, data: bytes, options: FormatOptions) -> Header | None:
+        stated = options.file_format or SUFFIX_FORMATS.get(suffix)
         items = json_records(data) if stated == "json" else []
         line = bytes(items[0]) if items else data[: data.find(b"\n") + 1]
         is_json = line.startswith(b"{")
         start = tuple(_JSON_KEY.findall(line)) if is_json else alike_digits(line)
-        key = start, data[:1] if items else None, stream.suffix, id(options)
+        key = start, data[:1] if items else None, suffix, id(options)
         known = self._known.get(key, [])
-        if found := next((header for header in known if header and header.above.match(data)), None):
-            return found
+        for header in known:
+            if header and header.above.match(data):
+                return header
         if not line or len(known) >= _MOST_TRIES or len(self._known) >= _MOST_HEADERS:
             return None
+        stream = Stream.of_bytes(name, data)
         header = _examined(stream, data, options.model_copy(update={"file_format": stated}), line if items else None)
         self._known[key] = [*known, header]
         return header if header and header.above.match(data) else None
 
 
+@lru_cache
+def _suffix(endings: str) -> str:
+    return Stream.of_bytes(f"file.{endings}", b"").suffix
+
+
 def json_records(data: bytes) -> list[msgspec.Raw]:
     """Empty unless `data` is one JSON list, or one object that cannot be an envelope around a list of records."""
-    with suppress(ValueError, RecursionError):
+    try:
         if data.startswith(b"["):
             return _ITEMS.decode(data)
         if data.startswith(b"{") and not _INNER_RECORDS.search(data):
             return [_ITEM.decode(data)]
+    except (ValueError, RecursionError):
+        pass
     return []
 
 

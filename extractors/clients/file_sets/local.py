@@ -1,10 +1,10 @@
 """Files on this machine: finding and opening them."""
 
 import errno
-import io
+import itertools
 import os
 import stat
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from glob import has_magic
@@ -18,6 +18,7 @@ from extractors.formats.stream import CHUNK_BYTES, Stream, open_path
 from extractors.runtime.run import Run
 
 _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
+_READING = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 
 
 @dataclass(eq=False)
@@ -26,23 +27,28 @@ class Disk:
     copies: dict[str, Path] | None = None
     """Where the bytes of each key lie, if the keys are not themselves the paths to read."""
 
-    def streams(self, files: Sequence[File]) -> Generator[Stream]:
+    def contents(self, files: Iterable[File]) -> Generator[tuple[File, bytes | Stream]]:
         for file in files:
             path = file.key if self.copies is None else self.copies[file.key]
             if file.size < CHUNK_BYTES and (data := _whole(path, file.size)) is not None:
-                yield Stream.of_bytes(file.name, data)
+                yield file, data
                 continue
             with open_path(Path(path)) as stream:
                 stream.name = file.name
-                yield stream
+                yield file, stream
 
 
 def _whole(path: str | Path, size: int) -> bytes | None:
-    """In a third of the time that a stream takes. None unless it can be read, and still has that size."""
-    with suppress(OSError), io.FileIO(path) as file:
-        if len(data := file.read(size + 1)) == size:
-            return data
-    return None
+    """With the fewest system calls. None unless it can be read, and still has that size."""
+    try:
+        descriptor = os.open(path, _READING)
+        try:
+            data = os.read(descriptor, size + 1)
+        finally:
+            os.close(descriptor)
+    except OSError:
+        return None
+    return data if len(data) == size else None
 
 
 def version_of(status: os.stat_result) -> str:
@@ -52,11 +58,11 @@ def version_of(status: os.stat_result) -> str:
 
 def present_version(key: str) -> str | None:
     with suppress(OSError):
-        return version_of(Path(key).stat())
+        return version_of(os.stat(key))  # noqa: PTH116
     return None
 
 
-def find(text: str, disk: Disk, own: OwnFiles, run: Run) -> list[File]:
+def find(text: str, disk: Disk, own: OwnFiles, run: Run) -> Iterable[File]:
     """The file of that name, else all files in that folder, else those that match it as a glob."""
     given = Path(os.path.expanduser(text))  # noqa: PTH111  # pathlib's fails on an unknown user
     if not has_magic(text) or (not run.hosted and os.path.exists(given)):  # noqa: PTH110  # and this on a long name
@@ -80,33 +86,42 @@ class Search:
         for pattern in patterns:
             own.require_apart(self._root, pattern)
 
-    def files(self) -> list[File]:
-        found: dict[str, File] = {}
-        for real, file in self._walk("", self._root, tuple(pattern.start for pattern in self._patterns), set()):
-            found.setdefault(real, file)
-        return sorted(found.values(), key=lambda file: file.name)
+    def files(self) -> Iterator[File]:
+        """In the order of their names. A file that links also lead to comes once."""
+        root, linked = self._root, dict[str, str]()
+        names = list(self._walk("", root, tuple(pattern.start for pattern in self._patterns), set(), linked))
+        if linked:
+            names = list({linked.get(name) or root + name: name for name in reversed(names)}.values())
+        names.sort()
+        for name in names:
+            key = root + name
+            real = linked.get(name, key)
+            if (status := _file_status(real)) and not self._own.holds(real, root):
+                yield File(key, name, status.st_size, version_of(status), self._disk)
 
     def _walk(
-        self, below: str, real: str, progress: tuple[Progress, ...], visited: set[object]
-    ) -> Iterator[tuple[str, File]]:
-        """Unlike `glob`, this fails on a folder that it may not read, and follows no link in a circle."""
+        self, below: str, real: str, progress: tuple[Progress, ...], visited: set[object], linked: dict[str, str]
+    ) -> Iterator[str]:
+        """Unlike `glob`, this fails on a folder that it may not read, and follows no link in a circle.
+
+        `linked` gets the real path of each name that is reached through a link.
+        """
         if (real, progress) in visited or real.rstrip("/") in self._left_out:
             return
         visited.add((real, progress))
         tests = list(zip(self._patterns, progress, strict=True))
-        for is_link, entry, is_folder in _entries(real):
+        accepts, is_direct = Pattern.any_accepts(tests), real == self._root + below
+        plain, links, folders = _entries(real)
+        for entry in itertools.chain(plain, links):
+            is_link = entry in links
             target = Path(os.path.realpath(real + entry)).as_posix() if is_link else real + entry
-            name = below + entry
-            if is_folder:
+            if entry in folders:
                 if any(inside := tuple(pattern.enter(at, entry) for pattern, at in tests)):
-                    yield from self._walk(f"{name}/", f"{target}/", inside, visited)
-            elif any(pattern.accepts(at, entry) for pattern, at in tests) and (status := _file_status(target)):
-                key = self._root + name
-                if not self._own.holds(target, self._root):
-                    yield (
-                        key if key == target else target,
-                        File(key, name, status.st_size, version_of(status), self._disk),
-                    )
+                    yield from self._walk(f"{below}{entry}/", f"{target}/", inside, visited, linked)
+            elif accepts(entry):
+                if is_link or not is_direct:
+                    linked[below + entry] = target
+                yield below + entry
 
 
 def _file_status(path: str) -> os.stat_result | None:
@@ -124,18 +139,17 @@ def _unreadable(what: str, error: OSError) -> ExtractionError:
     return (AccessDenied if isinstance(error, PermissionError) else SourceUnavailable)(f"{what}: {error.strerror}.")
 
 
-def _is_folder(entry: os.DirEntry[str]) -> bool:
-    with suppress(OSError):  # a link that leads to itself
-        return entry.is_dir()
-    return False
-
-
-def _entries(folder: str) -> list[tuple[bool, str, bool]]:
-    """Whether each is a link, its name, and whether it is a folder. A `DirEntry` takes several times the memory."""
+def _entries(folder: str) -> tuple[list[str], dict[str, None], set[str]]:
+    """The names that are not links and those that are, each in order, and which of them all are folders."""
+    plain, links, folders = list[str](), list[str](), set[str]()
     try:
         with os.scandir(folder) as entries:
-            return sorted((entry.is_symlink(), entry.name, _is_folder(entry)) for entry in entries)
+            for entry in entries:
+                is_link = entry.is_symlink()
+                (links if is_link else plain).append(entry.name)
+                if os.path.isdir(entry.path) if is_link else entry.is_dir():  # noqa: PTH112
+                    folders.add(entry.name)
     except OSError as error:
-        if error.errno in _ABSENT:
-            return []
-        raise _unreadable(f"Cannot list {folder}", error) from error
+        if error.errno not in _ABSENT:
+            raise _unreadable(f"Cannot list {folder}", error) from error
+    return sorted(plain), dict.fromkeys(sorted(links)), folders

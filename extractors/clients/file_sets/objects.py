@@ -1,7 +1,7 @@
 """Objects in a store: finding them, downloading them ahead of the reader, and archiving them."""
 
 import itertools
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from glob import has_magic
 
@@ -18,6 +18,10 @@ from extractors.runtime.stores.location import as_folder, open_store
 from extractors.runtime.stores.store import CONNECTIONS, Object
 
 _BLOCK_BYTES = CHUNK_BYTES
+_FILES_THAT_SHOW_THE_SIZE = 1000
+_MOST_IN_A_TURN = 8
+
+_Span = tuple[File, int, int]
 
 
 class Bucket:
@@ -45,17 +49,23 @@ class Bucket:
                 return self._listed(own, folder, path[:start], Pattern(rest))
         return self._listed(own, path[: path.rfind("/") + 1], path, None)
 
-    def streams(self, files: Sequence[File]) -> Generator[Stream]:
+    def contents(self, files: Iterable[File]) -> Generator[tuple[File, bytes | Stream]]:
         """Blocks of one object, and of the next ones, download at the same time."""
-        spans = ((file, start) for file in files for start in range(0, file.size, _BLOCK_BYTES))
-        are_small = sum(file.size for file in files) < len(files) * _BLOCK_BYTES // 4
+        files = iter(files)
+        first = list(itertools.islice(files, _FILES_THAT_SHOW_THE_SIZE))
+        are_small = sum(file.size for file in first) < len(first) * _BLOCK_BYTES // 4
         # Each holds blocks in memory, so large objects get only as many as it takes to keep the parsers busy.
         connections = CONNECTIONS if are_small else min(2 + worker_count(), CONNECTIONS)
-        with closing(ordered_map(self._block, spans, connections)) as blocks:
+        files, ahead = itertools.tee(itertools.chain(first, files))
+        spans = (
+            (file, at, min(at + _BLOCK_BYTES, file.size)) for file in ahead for at in range(0, file.size, _BLOCK_BYTES)
+        )
+        turns = _turns(spans, min(len(first) // (4 * connections) + 1, _MOST_IN_A_TURN))
+        with closing(ordered_map(self._blocks, turns, connections)) as downloads:
+            blocks = itertools.chain.from_iterable(downloads)
             for file in files:
                 own = itertools.islice(blocks, len(range(0, file.size, _BLOCK_BYTES)))
-                is_small = file.size <= _BLOCK_BYTES  # so a Parquet or zip object needs no scratch file
-                yield Stream.of_bytes(file.name, b"".join(own)) if is_small else Stream.of_blocks(file.name, own)
+                yield file, b"".join(own) if file.size <= _BLOCK_BYTES else Stream.of_blocks(file.name, own)
                 for _ in own:
                     pass
 
@@ -91,9 +101,20 @@ class Bucket:
     def _object(self, file: File) -> Object:
         return Object(file.key[len(self._base) :], file.size, file.version)
 
-    def _block(self, span: tuple[File, int]) -> bytes:
-        file, start = span
-        return self._store.read(self._object(file), start, min(start + _BLOCK_BYTES, file.size))
+    def _blocks(self, spans: Iterable[_Span]) -> list[bytes]:
+        return [self._store.read(self._object(file), start, end) for file, start, end in spans]
 
     def _move(self, file: File) -> bool:
         return self._store.move(self._object(file), free_names(self._archive + file.name))
+
+
+def _turns(spans: Iterable[_Span], most: int) -> Iterator[list[_Span]]:
+    """Several small ones for a connection at once, so that it stays busy while the reader waits for the parsers."""
+    turn, size = list[_Span](), 0
+    for span in spans:
+        turn.append(span)
+        if (size := size + span[2] - span[1]) >= _BLOCK_BYTES // 4 or len(turn) >= most:
+            yield turn
+            turn, size = [], 0
+    if turn:
+        yield turn

@@ -3,6 +3,7 @@
 import fnmatch
 import os
 import re
+from collections.abc import Callable, Iterable
 from glob import has_magic
 from pathlib import Path
 
@@ -42,15 +43,18 @@ class Pattern:
             {at + (self._parts[at] != "**") for at in progress if at < last and self._tests[at](folder)}
         )
 
-    def accepts(self, progress: Progress, name: str) -> bool:
-        return len(self._parts) - 1 in progress and self._tests[-1](name) is not None
+    @staticmethod
+    def any_accepts(patterns: Iterable[tuple["Pattern", Progress]]) -> Callable[[str], object]:
+        """The test of a file's name, in a folder where each pattern has got that far."""
+        tests = [pattern._tests[-1] for pattern, progress in patterns if len(pattern._parts) - 1 in progress]
+        return tests[0] if len(tests) == 1 else lambda name: any(test(name) for test in tests)
 
     def matches(self, path: str) -> bool:
         *folders, name = path.split("/")
         progress = self.start
         for folder in folders:
             progress = self.enter(progress, folder)
-        return self.accepts(progress, name)
+        return len(self._parts) - 1 in progress and self._tests[-1](name) is not None
 
     def may_end_in(self, ending: str) -> bool:
         """Whether a file directly in the searched folder may match, if its name ends so."""

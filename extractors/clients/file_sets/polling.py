@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
-from extractors.clients.file_sets.files import File, SetSettings
+from extractors.clients.file_sets.files import File, FileList, SetSettings
 from extractors.clients.file_sets.reader import SetReader
 from extractors.clients.file_sets.resuming import Resumer
 from extractors.limits import MIB
@@ -16,7 +16,7 @@ ROUND_BYTES = 512 * MIB
 
 
 def poll(
-    files: Sequence[File], settings: SetSettings, run: Run, archive: Callable[[Sequence[File]], None]
+    files: Sequence[File] | FileList, settings: SetSettings, run: Run, archive: Callable[[Sequence[File]], None]
 ) -> Iterator[Table | Checkpoint]:
     reader = SetReader(settings, run, writes_parts=True)
     earlier = run.state.values.get("files", {})

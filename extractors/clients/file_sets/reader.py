@@ -9,11 +9,11 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
 
-from extractors.clients.file_sets.files import File, SetSettings
+from extractors.clients.file_sets.files import File, FileList, SetSettings
 from extractors.clients.file_sets.shapes import Shape
 from extractors.clients.file_sets.sorting import Piece, pieces_of
 from extractors.clients.file_sets.tags import tagged
-from extractors.clients.file_sets.unpacking import LeftOut, Member, unpacked
+from extractors.clients.file_sets.unpacking import LeftOut, Member, as_stream, unpacked
 from extractors.clients.recordings import read_recording
 from extractors.errors import AmbiguousInput
 from extractors.formats.stream import Stream, table_name
@@ -32,7 +32,7 @@ class SetReader:
         self._listed = 0
         self._output_folder = run.output_dir and run.output_dir.as_posix()
 
-    def tables(self, files: Sequence[File], only_one: bool = False) -> Generator[Table]:
+    def tables(self, files: Sequence[File] | FileList, only_one: bool = False) -> Generator[Table]:
         """The first shape streams to its table. The others wait in scratch space, so that each file is read once.
 
         With `only_one`, reading fails instead at the first sign of another table.
@@ -68,10 +68,13 @@ class SetReader:
                     break
         return rows
 
-    def _pieces(self, files: Sequence[File], recordings: dict[File, None], only_one: bool) -> Generator[Piece]:
+    def _pieces(
+        self, files: Sequence[File] | FileList, recordings: dict[File, None], only_one: bool
+    ) -> Generator[Piece]:
         def tabular(members: Iterable[Member]) -> Iterator[Member]:
+            update, count = self._run.progress.update, len(files)
             for number, member in enumerate(members):
-                self._run.progress.update(min(number, len(files)), len(files))
+                update(number, count)
                 if member.recording:
                     recordings[member.file] = None
                 else:
@@ -106,9 +109,8 @@ class SetReader:
                 if not member.recording:
                     continue
                 databases = [Stream.of_bytes(name, data) for name, data in self.left_out.databases.items()]
-                for table in read_recording(
-                    member.recording, member.stream, self._settings, self._run, databases=databases
-                ):
+                stream = as_stream(member.name, member.content)
+                for table in read_recording(member.recording, stream, self._settings, self._run, databases=databases):
                     yield _with_tags(table, member) if member.tags else table
 
     def _list_left_out(self) -> None:
@@ -154,6 +156,6 @@ def chunks_of(table: Table) -> Iterable[Chunk]:
 
 def _with_tags(table: Table, member: Member) -> Table:
     def chunks() -> Iterator[Chunk]:
-        return (partial(tagged, chunk, member.stream.name, member.tags) for chunk in chunks_of(table))
+        return (partial(tagged, chunk, member.name, member.tags) for chunk in chunks_of(table))
 
     return replace(table, chunks=chunks if callable(table.chunks) else chunks(), tags=[*table.tags, *member.tags])

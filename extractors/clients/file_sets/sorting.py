@@ -7,13 +7,13 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from extractors.clients.file_sets.gathering import Gathered, Gatherer, Neighbours, Part, Single
-from extractors.clients.file_sets.headers import Header, Headers
+from extractors.clients.file_sets.headers import Header
 from extractors.clients.file_sets.joining import join_batches, join_text
 from extractors.clients.file_sets.shapes import Family, Reading, Shape, judge
+from extractors.clients.file_sets.small_parquet import Schema
 from extractors.clients.file_sets.tags import tag_columns, tagged
 from extractors.clients.file_sets.unpacking import Member
 from extractors.errors import ExtractionError
-from extractors.formats.stream import Stream
 from extractors.parallel import ordered_map
 from extractors.table.batch import Chunk
 from extractors.table.flatten import to_batch
@@ -30,10 +30,10 @@ class Piece(NamedTuple):
 def pieces_of(members: Iterable[Member], options: TableOptions) -> Iterator[Piece]:
     """Small files are read on this thread, and joined and judged on others."""
     files = (
-        (Part(number, member.file.key, member.stream.name, member.tags, member.file.origin.options), member.stream)
+        (Part(number, member.file.key, member.name, member.tags, member.file.origin.options), member.content)
         for number, member in enumerate(members)
     )
-    return _sorted(Gatherer(Headers()).gather(files), options)
+    return _sorted(Gatherer().gather(files), options)
 
 
 def _sorted(gathered: Iterable[Gathered], options: TableOptions, workers: int | None = None) -> Iterator[Piece]:
@@ -46,17 +46,20 @@ def _sorted(gathered: Iterable[Gathered], options: TableOptions, workers: int | 
                 yield from itertools.chain.from_iterable(results)
 
 
-def _together(run: Neighbours, options: TableOptions) -> list[Piece]:
+def _together(run: Neighbours, options: TableOptions) -> Iterable[Piece]:
     if piece := _joined(run, options):
         return [piece]
+    if isinstance(run.likeness, Schema):  # left to the caller's thread, as they may not fit in memory together
+        unread = zip(run.parts, (opened.data for opened in run.contents), strict=True)
+        return _sorted(Gatherer(parses_each=True).gather(unread), options, workers=1)
     halves = run.halves() if len(run.parts) > 3 else []
     if any(joined := [_joined(half, options) for half in halves]):  # one odd file must not slow all its neighbours
         found = ([piece] if piece else _together(half, options) for half, piece in zip(halves, joined, strict=True))
         return [piece for pieces in found for piece in pieces]
     files = zip(run.parts, run.contents, strict=True)
     if isinstance(run.likeness, Header):
-        streams = ((part, Stream.of_bytes(part.name, data)) for part, data in files)
-        return sorted(_sorted(Gatherer(None).gather(streams), options, workers=1), key=lambda piece: piece.part.number)
+        pieces = _sorted(Gatherer(parses_each=True).gather(files), options, workers=1)
+        return sorted(pieces, key=lambda piece: piece.part.number)
     return [piece for part, rows in files for piece in _alone(Single(part, [to_batch(rows)]), options)]
 
 
@@ -69,11 +72,12 @@ def _joined(run: Neighbours, options: TableOptions) -> Piece | None:
     with suppress(ExtractionError):
         if not (joined := join_text(header, names, run.contents) if header else join_batches(names, run.contents)):
             return None
-        batch, rows = joined
+        batch = joined.batch
         verdict = judge(first.name, [batch], options, is_whole=True)
         # Only a good time in each line shows that none of them is a units row.
         if verdict.holds_for_each_row and (verdict.reading.time.columns or not header):
-            batch.extras = tag_columns([part.tags for part in run.parts], rows)
+            joined.lighten()
+            batch.extras = tag_columns([part.tags for part in run.parts], joined.rows()) if first.tags else {}
             return Piece(Shape(first.family([batch]), verdict.reading), first, batch)
     return None
 

@@ -29,6 +29,8 @@ class Tagger:
     def tags(self, path: str, name: str) -> Tags:
         """A file that lacks a tag is an error, or its rows would pass for another stand's."""
         found: dict[str, str | None] = {}
+        if not (self._keys or self._templates or self._file_tag):
+            return found
         folders = {key: unquote(value) for key, value in _FOLDER.findall(path)} if self._keys else {}
         for key in self._keys:
             if key != "*" and key not in folders:

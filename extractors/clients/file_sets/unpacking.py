@@ -2,16 +2,16 @@
 
 import codecs
 import itertools
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 
 from extractors.clients.file_sets.files import File, SetSettings
 from extractors.clients.file_sets.tags import Tagger, Tags
 from extractors.clients.recordings import is_companion, kind_of
-from extractors.formats.containers import is_litter, members
+from extractors.formats.containers import is_litter, may_be_packed, members
 from extractors.formats.files import binary_format, is_not_data
-from extractors.formats.options import FILE_SUFFIXES, FormatOptions
+from extractors.formats.options import FILE_SUFFIXES, SUFFIX_FORMATS, FormatOptions
 from extractors.formats.stream import Stream
 
 _BINARY_SAMPLE_BYTES = 512
@@ -20,12 +20,17 @@ _WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 
 @dataclass(slots=True)
 class Member:
-    """An unpacked file. Its stream is readable until the next member is asked for."""
+    """An unpacked file. A stream is readable until the next member is asked for."""
 
     file: File
-    stream: Stream
+    name: str
+    content: bytes | Stream
     tags: Tags
-    recording: str | None
+    recording: str | None = None
+
+
+def as_stream(name: str, content: bytes | Stream) -> Stream:
+    return Stream.of_bytes(name, content) if isinstance(content, bytes) else content
 
 
 @dataclass
@@ -42,37 +47,40 @@ def is_data_by_name(file: File) -> bool:
     return file.is_named or not (is_not_data(file.name) or is_litter(file.name))
 
 
-def unpacked(files: Sequence[File], settings: SetSettings, left_out: LeftOut) -> Generator[Member]:
-    tagger, wanted = Tagger(settings), []
+def unpacked(files: Iterable[File], settings: SetSettings, left_out: LeftOut) -> Generator[Member]:
+    tagger = Tagger(settings)
+    for origin, same in itertools.groupby(_wanted(files, left_out), key=lambda file: file.origin):
+        with closing(origin.contents(same)) as contents:
+            for file, content in contents:
+                is_plain = file.name.rpartition(".")[2] in SUFFIX_FORMATS
+                if is_plain and isinstance(content, bytes) and not may_be_packed(content):
+                    yield Member(file, file.name, content, tagger.tags(file.key, file.name))
+                else:
+                    yield from _members(file, as_stream(file.name, content), tagger, left_out)
+
+
+def _wanted(files: Iterable[File], left_out: LeftOut) -> Iterator[File]:
     for file in files:
         if is_data_by_name(file):
-            wanted.append(file)
+            yield file
         else:
             left_out.names[file.name] = None
             left_out.keys.add(file.key)
-    for file, stream in _opened(wanted):
-        for member in members(stream):
-            inside = member.name[len(stream.name) :]
-            recording = None if file.origin.options.file_format else kind_of(member)
-            if (
-                (file.is_named and not inside and not file.describes_others)
-                or recording
-                or _is_data(member, file.origin.options)
-            ):
-                yield Member(file, member, tagger.tags(file.key + inside, member.name), recording)
-                continue
-            if member.suffix == "dbc":
-                left_out.databases[member.name] = member.read()
-            left_out.names[member.name] = None
-            if not inside:
-                left_out.keys.add(file.key)
 
 
-def _opened(files: Sequence[File]) -> Iterator[tuple[File, Stream]]:
-    for origin, neighbours in itertools.groupby(files, key=lambda file: file.origin):
-        same = list(neighbours)
-        with closing(origin.streams(same)) as streams:
-            yield from zip(same, streams, strict=True)
+def _members(file: File, stream: Stream, tagger: Tagger, left_out: LeftOut) -> Iterator[Member]:
+    for member in members(stream):
+        inside = member.name[len(stream.name) :]
+        recording = None if file.origin.options.file_format else kind_of(member)
+        is_named = file.is_named and not inside and not file.describes_others
+        if is_named or recording or _is_data(member, file.origin.options):
+            yield Member(file, member.name, member, tagger.tags(file.key + inside, member.name), recording)
+            continue
+        if member.suffix == "dbc":
+            left_out.databases[member.name] = member.read()
+        left_out.names[member.name] = None
+        if not inside:
+            left_out.keys.add(file.key)
 
 
 def _is_data(member: Stream, options: FormatOptions) -> bool:

@@ -1,7 +1,9 @@
 """Requests to one store's endpoint. urllib3, because its cost for each request decides the speed on small objects."""
 
 import re
+import threading
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import IO
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
@@ -20,6 +22,7 @@ _ERRORS: dict[int, type[ExtractionError]] = {
     **dict.fromkeys(_TRANSIENT, SourceUnavailable),
     404: SourceNotFound,
 }
+_NEW_CONNECTIONS_AT_ONCE = 4
 _REASON = re.compile(rb'<Message>([^<\n]*)|"message": *"([^"]*)')
 
 
@@ -38,11 +41,16 @@ class Transport:
         options = {"maxsize": CONNECTIONS, "timeout": urllib3.Timeout(connect=10, read=60), "blocksize": 1 << 20}
         proxy = None if proxy_bypass(self._host) else getproxies().get(parts.scheme)
         if proxy:
-            login = urllib3.util.parse_url(proxy).auth
-            headers = urllib3.make_headers(proxy_basic_auth=login)
-            self._pool: urllib3.PoolManager = urllib3.ProxyManager(proxy, proxy_headers=headers, **options)  # type: ignore[arg-type]
-        else:
-            self._pool = urllib3.PoolManager(**options)  # type: ignore[arg-type]
+            headers = urllib3.make_headers(proxy_basic_auth=urllib3.util.parse_url(proxy).auth)
+            manager: urllib3.PoolManager = urllib3.ProxyManager(proxy, proxy_headers=headers, **options)  # type: ignore[arg-type]
+            self._open, self._base = manager.urlopen, self.endpoint
+        else:  # a manager would look the pool up for each request
+            self._open, self._base = (
+                urllib3.connection_from_url(self.endpoint, **options).urlopen,
+                parts.path.rstrip("/"),
+            )
+        self._turn: AbstractContextManager[object] = nullcontext()
+        self._few_at_once = threading.Semaphore(_NEW_CONNECTIONS_AT_ONCE)
 
     def send(
         self, method: str, path: str, headers: Mapping[str, str], about: str, body: bytes | IO[bytes] | None = None
@@ -50,17 +58,21 @@ class Transport:
         """`path` is already quoted. Redirects are not followed, so credentials reach no other host."""
         check_host(self._host, self._hosted)
         try:
-            response = self._pool.urlopen(
-                method,
-                self.endpoint + path,
-                body=body,
-                headers=headers,
-                retries=self._retries,
-                redirect=False,
-                decode_content=False,
-            )
+            with self._turn:
+                response = self._open(
+                    method,
+                    self._base + path,
+                    body=body,
+                    headers=headers,
+                    retries=self._retries,
+                    redirect=False,
+                    decode_content=False,
+                )
         except HTTPError as error:
             raise SourceUnavailable(f"Cannot reach {about}: {getattr(error, 'reason', error)}.") from None
+        if response.version == 10:
+            # Such a server keeps no connection open and queues few new ones. Each that it drops stalls for a second.
+            self._turn = self._few_at_once
         if response.status < 300:
             return response
         code = response.headers.get("x-ms-error-code", "")

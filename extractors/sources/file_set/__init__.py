@@ -1,13 +1,14 @@
 """Local files, URLs and objects together, or one uploaded file or archive."""
 
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
 from nominal.experimental.extractor import ManifestExtractorContext, input, manifest_extractor, parameter
 
 from extractors.clients.file_sets import local, remote
-from extractors.clients.file_sets.files import File
+from extractors.clients.file_sets.files import File, FileList
 from extractors.clients.file_sets.objects import Bucket
 from extractors.clients.file_sets.patterns import OwnFiles
 from extractors.clients.file_sets.polling import poll
@@ -25,44 +26,54 @@ from extractors.table.batch import Table
 
 def read(settings: FileSetSettings, run: Run) -> Iterator[Table | Checkpoint]:
     own, disk = OwnFiles(settings, run), local.Disk(settings)
-    files: dict[str, File] = {}  # a file that two globs match is read once
     buckets: list[Bucket] = []
-
-    def add(found: Sequence[File]) -> None:
-        for file in found:
-            files.setdefault(file.key, file)
 
     def archive(delivered: Sequence[File]) -> None:
         for bucket in buckets:
             bucket.archive(delivered)
 
-    with ExitStack() as cleanup:
+    def found(cleanup: ExitStack) -> Iterator[File]:
         for place in settings.places:
             if isinstance(place, LocalPlace):
                 for text in place.globs:
-                    if not (found := local.find(text, disk, own, run)):
-                        raise SourceNotFound(f"No file matches {shown(text, 300)}.")
-                    add(found)
+                    yield from _some(local.find(text, disk, own, run), f"No file matches {shown(text, 300)}.")
             elif isinstance(place, RemotePlace):
-                add(remote.fetch(place.urls, place, settings, cleanup.enter_context(scratch_folder()), run))
+                yield from remote.fetch(place.urls, place, settings, cleanup.enter_context(scratch_folder()), run)
             else:
                 options = settings.model_copy(update={"file_format": place.object_format or settings.file_format})
                 buckets.append(Bucket(place.address, place, options, place.archive_dir, run))
-                if not (found := buckets[-1].find(own, place.is_prefix)) and not (
-                    place.archive_dir or settings.state_url
-                ):
-                    raise SourceNotFound(f"No object matches {place.address}.")
-                add(found)
-        share = [file for file in files.values() if _is_ours(file, disk, run)]
+                objects = buckets[-1].find(own, place.is_prefix)
+                is_polled = place.archive_dir or settings.state_url
+                yield from objects if is_polled else _some(objects, f"No object matches {place.address}.")
+
+    with ExitStack() as cleanup:
+        is_one_search = len(settings.places) == len(settings.local_globs) == 1
+        files = found(cleanup) if is_one_search else _each_once(found(cleanup))
+        share = FileList(files if run.shard.count == 1 else (file for file in files if _is_ours(file, disk, run)))
         if settings.state_url or settings.archives:
             yield from poll(share, settings, run, archive)
         else:
             yield from SetReader(settings, run).tables(share)
 
 
+def _some(files: Iterable[File], complaint: str) -> Iterator[File]:
+    rest = iter(files)
+    if (first := next(rest, None)) is None:
+        raise SourceNotFound(complaint)
+    return itertools.chain([first], rest)
+
+
+def _each_once(files: Iterable[File]) -> Iterator[File]:
+    keys = set[str]()
+    for file in files:
+        if file.key not in keys:
+            keys.add(file.key)
+            yield file
+
+
 def _is_ours(file: File, disk: local.Disk, run: Run) -> bool:
     """A folder may be mounted elsewhere on each machine. Other shares' URLs were never fetched."""
-    if run.shard.count == 1 or file.describes_others or not (file.origin is disk or isinstance(file.origin, Bucket)):
+    if file.describes_others or not (file.origin is disk or isinstance(file.origin, Bucket)):
         return True
     return run.shard.owns(file.name if file.origin is disk else file.key)
 

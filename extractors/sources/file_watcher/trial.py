@@ -43,7 +43,7 @@ class Trial:
                 shutil.copyfileobj(original, copy, CHUNK_BYTES)
             if present_version(file.key) == file.version:
                 paths[file.key] = self._folder / str(number)
-        return [replace(file, origin=disk) for file in files if file.key in paths]
+        return [file._replace(origin=disk) for file in files if file.key in paths]
 
     def good(self, files: Sequence[File]) -> list[File]:
         if not files:
