@@ -29,4 +29,4 @@ def read(settings: FileSettings, run: Run) -> Iterator[Table]:
     chunks = partial(read_path, path, settings, run.progress.update)
     # Beside its input, `run.xlsx` becomes `run.xlsx.csv`, because a `run.csv` there is likely someone's raw data.
     name = path.name if run.output_dir == path.resolve().parent else table_name(path.name)
-    yield Table(name, chunks if path.is_file() else chunks())
+    yield Table(name, chunks if path.is_file() else chunks(), restartable=True)

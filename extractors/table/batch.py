@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
-from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -58,14 +57,16 @@ class InPlaceKind:
 class ReadInPlace(Written):
     """Numbers that were read where they stood. Their text, which is seldom needed, is cut out only then."""
 
-    quoted, numbers = False, None
+    quoted, numbers, _text = False, None, None
 
     def __init__(self, kind: InPlaceKind, index: int, point: pa.Array | None, comma: pa.Array | None) -> None:
         self.kind, self._index, self.point, self.comma, self.syntax = kind, index, point, comma, kind.syntax
 
-    @cached_property
+    @property
     def text(self) -> pa.Array:
-        return self.kind.cut(self._index)
+        if self._text is None:
+            self._text = self.kind.cut(self._index)
+        return self._text
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Written, (self.text, self.syntax)
@@ -173,3 +174,5 @@ class Table:
     """Settings that do not hold for this table as given, such as a `time_origin` that the source has applied."""
     rows_done: int = 0
     """Rows at the start that an earlier run delivered. They are timed and typed with the rest, but not written."""
+    restartable: bool = False
+    """`chunks` is a function whose iterator may be closed before its end, and that may then be called again."""

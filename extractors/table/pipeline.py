@@ -1,7 +1,8 @@
 """A table to one finished file, with every column's type decided by all of its values, in flat memory.
 
 The first few chunks suggest the types, and the file is written on that guess. Should a later value prove it wrong,
-the pass goes on without writing, to learn the rest, and a second pass writes the file.
+the pass goes on without writing, to learn the rest, and a second pass writes the file. Where that happens early
+and the source allows, the first pass starts over instead.
 """
 
 from collections import Counter
@@ -30,7 +31,8 @@ from extractors.table.time_choice import TimeReading, choose_time
 from extractors.table.timestamps import Clock, best_order
 from extractors.table.types import TYPES, TypeRules, require_plain_marks
 
-_MOST_PASSES = 6
+_MOST_PASSES = 7
+_EARLY_CHUNKS = 32
 
 
 @dataclass(frozen=True)
@@ -115,8 +117,9 @@ class _TableWriter:
         on_platform: Policy = "spread" if by_nature else "fail"
         self._policy = options.on_equal_time or (on_platform if conditions.bound_for_platform else "keep")
         self._equal_times: EqualTimes | None = None
-        cleanup.callback(lambda: self._equal_times.close() if self._equal_times else None)
+        cleanup.callback(self._forget_equal_times)
         self._units = dict(table.units)
+        self._may_restart = table.restartable and callable(table.chunks)
         self._known = Knowledge()
         rows = 0
         for batch in head:
@@ -153,11 +156,15 @@ class _TableWriter:
             results = unfinished.enter_context(
                 closing(ordered_map(lambda c: self._shaper.shape(c, self._known), chunks))
             )
-            for shaped, times, taken in self._selected(results, outcome):
+            for count, (shaped, times, taken) in enumerate(self._selected(results, outcome)):
                 conditions.on_rows(outcome.rows)
                 orders += shaped.stamps.order_evidence
                 self._learn(shaped, None)
                 fits = shaped.knowledge.types is layout.types or shaped.knowledge.types == layout.types
+                if not fits and self._may_restart and count < _EARLY_CHUNKS:
+                    self._may_restart = False  # the rest may hold more surprises, which one pass finds together
+                    self._forget_equal_times()
+                    return None
                 right = right and fits and (shaped.stamps.order == order or not shaped.stamps.order_evidence)
                 if right and taken.any():
                     batch = layout.assemble(shaped, times)
@@ -171,8 +178,7 @@ class _TableWriter:
             right = right and self._known.null_objects() == layout.left_out
             right = right and not (self._cursor and self._cursor.misjudged)
             if not right or best_order(orders) != order or self._clock.repeated_hours.revised:
-                equal_times.close()
-                self._equal_times = None
+                self._forget_equal_times()
                 return None
             if equal_times.needs_another_pass():
                 return None
@@ -182,6 +188,11 @@ class _TableWriter:
             self._cursor.finish(outcome.was_cut)
         outcome.carried_times = equal_times.carried
         return outcome
+
+    def _forget_equal_times(self) -> None:
+        if self._equal_times:
+            self._equal_times.close()
+        self._equal_times = None
 
     def _learn(self, shaped: Shaped, date_orders: Counter[str] | None) -> None:
         known = self._shaper.learn(self._known, shaped.knowledge.evidence)

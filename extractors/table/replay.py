@@ -8,7 +8,7 @@ from itertools import chain
 import pyarrow as pa
 
 from extractors.parallel import close_iterator
-from extractors.table.batch import Batch, Chunk, Table, Written
+from extractors.table.batch import Batch, Chunk, Column, ReadInPlace, Table, Written
 from extractors.table.flatten import to_batch
 from extractors.table.spool import Spool
 
@@ -27,7 +27,8 @@ class Replay:
         self._again: Callable[[], Iterator[Chunk]] | None = (
             (lambda: _opened(source(), cleanup)) if callable(source) else None
         )
-        self._rest: Iterator[Chunk] | None = _opened(source() if callable(source) else source, cleanup)
+        self._first = _opened(source() if callable(source) else source, cleanup)
+        self._rest: Iterator[Chunk] | None = self._first
         self.head: list[Batch] = []
         rows = size = 0
         for chunk in self._rest:
@@ -41,6 +42,7 @@ class Replay:
     def read(self) -> Iterator[Chunk]:
         rest, self._rest = self._rest, None
         if rest is None:
+            close_iterator(self._first)  # the first pass may have stopped short
             return self._again() if self._again else iter(self.head)
         return chain(self.head, rest if self._again else self._spooled(rest))
 
@@ -62,5 +64,11 @@ def _opened(source: Iterable[Chunk], cleanup: ExitStack) -> Iterator[Chunk]:
 
 def _bytes_held(batch: Batch) -> int:
     """Short columns share their buffers, which a table counts once."""
-    columns = [column.text if isinstance(column, Written) else column for column in batch.columns.values()]
+    columns = list(map(_values_held, batch.columns.values()))
     return int(pa.Table.from_arrays(columns, list(batch.columns)).get_total_buffer_size())
+
+
+def _values_held(column: Column) -> pa.Array:
+    if isinstance(column, ReadInPlace):
+        return column.comma if column.point is None else column.point
+    return column.text if isinstance(column, Written) else column

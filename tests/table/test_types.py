@@ -206,3 +206,26 @@ def test_columns_that_share_a_buffer_do_not_shorten_the_look_ahead():
     batch = Batch({str(n): values.slice(n, 1) for n in range(2000)}, 1)
     with ExitStack() as cleanup:
         assert len(Replay(Table("rows", [batch] * 5), None, cleanup).head) == 5
+
+
+@pytest.mark.parametrize(
+    ("restartable", "changes", "whole_passes"), [(True, [3], 1), (True, [3, 6], 2), (False, [3], 2)]
+)
+def test_an_early_change_of_type_starts_the_pass_over(restartable, changes, whole_passes, tmp_path, monkeypatch):
+    monkeypatch.setattr("extractors.table.replay._HEAD_ROWS", 1)
+    monkeypatch.setattr("extractors.table.replay._HEAD_BYTES", 1)
+    values = [dict(zip(changes, [1.5, "x"], strict=False)).get(n, n) for n in range(100)]
+    values[6], values[50] = 6, values[6]
+    events = []
+
+    def chunks():
+        events.append("open")
+        try:
+            yield from ([{"time": T0 + n, "a": value}] for n, value in enumerate(values))
+            events.append("end")
+        finally:
+            events.append("close")
+
+    result = run_chunks(chunks, tmp_path, table={"restartable": restartable})
+    assert result.columns["a"] == (list(map(str, values)) if "x" in values else values)
+    assert events == ["open", "close"] * restartable + ["open", "end", "close"] * whole_passes
