@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import IO
 
 import pyarrow as pa
@@ -28,11 +29,21 @@ def read(stream: Stream) -> Iterator[Chunk]:
             if _has_far_times(parquet, file, stream.name):
                 parquet = _opened(file, "us")
             texts = [index for index, field in enumerate(parquet.schema_arrow) if "string" in str(field.type)]
-            for batch in _batches(parquet):
-                batch.select(texts).validate(full=True)  # the reader does not check that text is UTF-8
-                yield batch
+            yield from (partial(_checked, batch, texts, stream.name) for batch in _batches(parquet))
         except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
-            raise MalformedInput(f"{stream.name} is a damaged or cut Parquet file: {error}") from error
+            raise _damaged(stream.name, error) from error
+
+
+def _checked(batch: pa.RecordBatch, texts: list[int], name: str) -> pa.RecordBatch:
+    try:
+        batch.select(texts).validate(full=True)  # the reader does not check that text is UTF-8
+    except pa.ArrowException as error:
+        raise _damaged(name, error) from error
+    return batch
+
+
+def _damaged(name: str, error: Exception) -> MalformedInput:
+    return MalformedInput(f"{name} is a damaged or cut Parquet file: {error}")
 
 
 def _batches(parquet: pq.ParquetFile) -> Iterable[pa.RecordBatch]:

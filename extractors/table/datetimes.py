@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from extractors.table import arrays
 from extractors.table.arrays import Bytes, Ints, Mask
-from extractors.table.shapes import by_shape, number_at, shape_of
+from extractors.table.shapes import LONGEST_TIME, by_shape, number_at, shape_of
 
 SECOND = 10**9
 DAY = 86_400 * SECOND
@@ -105,12 +105,12 @@ class Form(NamedTuple):
 
 def form_of(value: str, time_format: str | None = None) -> Form | None:
     """None where the value is not shaped like a date or time."""
-    return _form_of_shape(shape_of(value), time_format) if len(value) < 80 else None
+    return form_of_shape(shape_of(value[:LONGEST_TIME]), time_format)
 
 
 @functools.lru_cache(maxsize=4096)
-def _form_of_shape(shape: str, time_format: str | None) -> Form | None:
-    found = _match(shape, time_format)
+def form_of_shape(shape: str, time_format: str | None) -> Form | None:
+    found = _match(shape, time_format) if len(shape) < LONGEST_TIME else None
     if found is None:
         return None
     fields = {name for name, text in found.groupdict().items() if text}

@@ -16,6 +16,7 @@ _DICTIONARY_SAMPLE = 4096
 _WORTHWHILE_RATIO = 0.75
 _VALUES_PER_STEP = 1 << 14
 _COLUMN_CHUNKS_PER_WRITER = 8192
+_BUFFER_BYTES = 1 << 18
 
 
 class ParquetFile:
@@ -24,6 +25,7 @@ class ParquetFile:
 
     def __init__(self, path: Path, schema: pa.Schema) -> None:
         self._path, self._file, self._schema = path, pa.OSFile(str(path), "wb"), schema
+        self._buffered = pa.BufferedOutputStream(self._file, _BUFFER_BYTES)  # a wide table has many short pages
         self._options: dict[str, Any] = {}
         self._writer: pq.ParquetWriter | None = None
         self._column_chunks = 0
@@ -32,21 +34,23 @@ class ParquetFile:
     def write(self, rows: pa.Table) -> None:
         if self._writer is None:
             self._options = _options_for(rows)
-            self._writer = self._open(self._file)
+            self._writer = self._open(self._buffered)
         elif self._column_chunks >= _COLUMN_CHUNKS_PER_WRITER and rows.num_rows:
             self._writer.close()
+            self._buffered.flush()
             with self._path.open("r+b") as file:
                 self._set_footer_aside(file)
                 # A writer starts only at zero, with the magic that is there already, and then asks its position.
                 os.lseek(self._file.fileno(), 0, os.SEEK_SET)
-                self._writer, self._column_chunks = self._open(self._file), 0
+                self._writer, self._column_chunks = self._open(self._buffered), 0
+                self._buffered.flush()
                 os.lseek(self._file.fileno(), 0, os.SEEK_END)
         self._writer.write_table(rows)
         self._column_chunks += rows.num_columns
 
     def close(self) -> None:
-        with self._file:
-            (self._writer or self._open(self._file)).close()
+        with self._buffered:
+            (self._writer or self._open(self._buffered)).close()
         if self._footer is not None:
             with closing(self._footer), self._path.open("r+b") as file:
                 self._set_footer_aside(file)

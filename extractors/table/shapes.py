@@ -16,12 +16,13 @@ from extractors.table import arrays
 from extractors.table.arrays import Bytes, Ints
 
 _ZERO = ord("0")
-_LONGEST = 80  # no time is this long
+_DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
+LONGEST_TIME = 80
 
 
 def shape_of(text: str) -> str:
     """Bytes outside ASCII become one character each, so that positions in the shape are positions in the bytes."""
-    return text.encode().translate(bytes.maketrans(b"123456789", b"0" * 9)).decode("latin-1")
+    return text.encode().translate(_DIGITS_AS_ZEROS).decode("latin-1")
 
 
 def by_shape(text: pa.Array) -> Iterator[tuple[str, Ints | slice, Bytes]]:
@@ -32,7 +33,7 @@ def by_shape(text: pa.Array) -> Iterator[tuple[str, Ints | slice, Bytes]]:
     digits = data - _ZERO
     shapes = data - digits * (digits <= 9)
     width = int(offsets[1])
-    if not text.null_count and 0 < width <= _LONGEST and (np.diff(offsets) == width).all():  # noqa: SIM102
+    if not text.null_count and 0 < width <= LONGEST_TIME and (np.diff(offsets) == width).all():  # noqa: SIM102
         if np.array_equal(shapes[width:], shapes[:-width]):
             yield shapes[:width].tobytes().decode("latin-1"), slice(None), digits.reshape(-1, width).T
             return
@@ -41,7 +42,7 @@ def by_shape(text: pa.Array) -> Iterator[tuple[str, Ints | slice, Bytes]]:
     codes = arrays.to_numpy(encoded.indices, np.int32)[present]
     groups = [present[group] for group in arrays.groups(codes)]
     for shape, rows in zip(encoded.dictionary.to_pylist(), groups, strict=True):
-        if 0 < len(shape) <= _LONGEST:
+        if 0 < len(shape) <= LONGEST_TIME:
             windows = np.lib.stride_tricks.sliding_window_view(digits, len(shape))
             yield shape.decode("latin-1"), rows, windows[offsets[rows]].T
 

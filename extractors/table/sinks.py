@@ -54,9 +54,10 @@ class Sink:
             self._flush()
 
     def finish(self) -> None:
-        self._flush()
         self._wait()
         with writing(self._folder):
+            if self._group:  # here, so that a small table starts no thread
+                self._encoder.write(pa.Table.from_batches(self._group, self._schema))
             self._encoder.close()
         self._thread.shutdown()
 
@@ -66,8 +67,7 @@ class Sink:
 
     def _flush(self) -> None:
         self._wait()
-        if self._group:
-            self._writing = self._thread.submit(self._encoder.write, pa.Table.from_batches(self._group, self._schema))
+        self._writing = self._thread.submit(self._encoder.write, pa.Table.from_batches(self._group, self._schema))
         self._group, self._size = [], 0
 
     def _wait(self) -> None:

@@ -102,6 +102,8 @@ class _Reader(Samples):
         self._options = options
 
     def reading(self, names: Names) -> TimeReading:
+        if len(names) == 1 and not self._options.timestamp_format and self._holds_instants(names[0]):
+            return TimeReading("dates", names)
         spread = spread_of(self, names)
         main = names[: len(names) - len(spread.parts)]
         if spread.calendar == 1:
@@ -111,6 +113,10 @@ class _Reader(Samples):
             clocks = (value for name in main[2:] for value in self.values(name, 1))
             pattern = "%Y-%j" + "".join(" %H:%M" if clock.count(":") == 1 else " %T.%f" for clock in clocks)
         return self._with_zone(TimeReading("dates", names, pattern, spread=spread))
+
+    def _holds_instants(self, name: str) -> bool:
+        columns = self.columns(name)
+        return bool(columns) and all(not isinstance(c, Written) and getattr(c.type, "tz", None) for c in columns)
 
     def _main_reading(self, names: Names) -> TimeReading:
         options, name = self._options, names[0]

@@ -8,9 +8,10 @@ from decimal import Decimal
 import pyarrow as pa
 
 from extractors.table import arrays, epochs
-from extractors.table.batch import Batch, Column, Written
-from extractors.table.datetimes import Form, form_of, parse_times
+from extractors.table.batch import Batch, Column, ReadInPlace, Written
+from extractors.table.datetimes import Form, form_of_shape, parse_times
 from extractors.table.numbers import MISSING_WORDS
+from extractors.table.shapes import LONGEST_TIME, shape_of
 from extractors.table.text import as_text
 from extractors.table.time_names import is_time_name
 from extractors.table.units import split_unit
@@ -59,6 +60,10 @@ class Samples:
     def form(self, name: str, by_name: bool = False) -> Form | None:
         """What most of a column's values say, if they are dates or times."""
         named = by_name or is_time_name(name)
+        if self.is_native(name, pa.types.is_timestamp) and self.values(name, 1):
+            return Form(has_year=True, has_day=True, has_clock=True)
+        if not named and any(map(_is_plainly_numeric, self.columns(name)[:1])):
+            return None
         if not named and all(epochs.is_number(value) for value in self.values(name, 2)):
             return None  # 20240514 is a date only under a name that says so
         values = self.values(name)
@@ -68,7 +73,9 @@ class Samples:
         numeric = any(map(epochs.is_number, values[:1]))
         if numeric and parse_times(arrays.strings(values), pattern, year=2000).valid.mean() < 0.9:
             return None
-        forms = Counter(form_of(value, pattern) or form_of(value) for value in values)
+        forms = Counter[Form | None]()
+        for shape, count in Counter(shape_of(value[:LONGEST_TIME]) for value in values).items():
+            forms[form_of_shape(shape, pattern) or form_of_shape(shape, None)] += count
         del forms[None]
         return forms.most_common(1)[0][0] if forms.total() > (0 if named else len(values) / 2) else None
 
@@ -78,3 +85,7 @@ class Samples:
             unit for value in self.numbers(name) for unit, scale in scales if span.start <= value * scale < span.stop
         )
         return units.most_common(1)[0][0] if units else None
+
+
+def _is_plainly_numeric(column: Column) -> bool:
+    return isinstance(column, ReadInPlace) or (not isinstance(column, Written) and pa.types.is_floating(column.type))

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import partial
 from itertools import repeat
 
 import numpy as np
@@ -36,6 +36,8 @@ class Cells:
     ends: Ints
     """Of each record: its first cell, how many it has, and its span in the block without the line break."""
     broken_quotes: Ints = field(default_factory=lambda: np.empty(0, np.int64))
+    filled: Mask = field(init=False)
+    """Which cells are not empty."""
 
     @property
     def cell_starts(self) -> NDArray[np.int32]:
@@ -45,41 +47,40 @@ class Cells:
     def cell_ends(self) -> NDArray[np.int32]:
         return self.edges[1:-2:2]
 
-    @cached_property
-    def filled(self) -> Mask:
-        return self.edges[0::2] < self.edges[1::2]
-
     def columns(self, records: Mask | slice, width: int, syntax: Syntax) -> list[Written]:
         first_cells, fields, used = self.first_cells[records], self.fields[records], width
         if len(fields) * width > len(self.edges):  # such as under a header that ends in thousands of delimiters
             last_filled = np.maximum.accumulate(np.where(self.filled, np.arange(len(self.filled)), -1))
             used = min(int((last_filled[first_cells + fields - 1] - first_cells).max(initial=0)) + 1, width)
-        grid = _Grid(self, first_cells, None if (fields >= used).all() else fields, syntax)
-        tried = likely_columns(grid.read, used, len(fields))
-        found: dict[int, Written] = {**number_columns(grid.read, grid.cut, tried, len(fields), syntax, grid.mark)}
+        grid, rows = _Grid(self, first_cells, None if (fields >= used).all() else fields), len(fields)
+        has_commas = syntax is not Syntax.COMMA_SEPARATED and _DECIMAL_COMMA.search(self.values[:_GLANCE_BYTES].data)
+        mark = "," if has_commas else "."
+        read = partial(grid.read, ShortNumbers(self.values, mark))
+        tried = likely_columns(read, used, rows)
+        found: dict[int, Written] = {**number_columns(read, grid.cut, tried, rows, syntax, mark)}
         others = [index for index in range(used) if index not in found]
         found.update(zip(others, map(Written, grid.texts(others), repeat(syntax)), strict=True))
-        unused = [Written(pa.nulls(len(fields), pa.string()), syntax)] if used < width else []
+        unused = [Written(pa.nulls(rows, pa.string()), syntax)] if used < width else []
         return [found[index] for index in range(used)] + unused * (width - used)
 
 
 class _Grid:
     """The cells of some records, by column."""
 
-    def __init__(self, cells: Cells, first_cells: Ints, fields: Ints | None, syntax: Syntax) -> None:
+    def __init__(self, cells: Cells, first_cells: Ints, fields: Ints | None) -> None:
         """`fields` is given where some records are short."""
         self._cells, self._first_cells, self._fields = cells, first_cells, fields
-        glance = cells.values[:_GLANCE_BYTES].data
-        self.mark = "," if syntax is not Syntax.COMMA_SEPARATED and _DECIMAL_COMMA.search(glance) else "."
-        self._numbers = ShortNumbers(cells.values, self.mark)
         self._is_sparse = 2 * np.count_nonzero(cells.filled) < len(cells.filled)
 
-    def read(self, columns: Ints, rows: slice = slice(None)) -> Values:
+    def read(self, numbers: ShortNumbers, columns: Ints, rows: slice = slice(None)) -> Values:
         places = self._places(columns, rows)
-        if not self._is_sparse:
-            return self._read(places)
-        filled = np.flatnonzero(self._cells.filled.take(places))
-        return self._read(places.take(filled)).spread(filled, places.shape)
+        filled = np.flatnonzero(self._cells.filled.take(places)) if self._is_sparse else None
+        edges = self._cells.edges.view("<i8").take(places if filled is None else places.take(filled))
+        starts = edges & 0xFFFFFFFF  # each was taken together with its end
+        edges >>= 32
+        edges -= starts
+        values = numbers.read(starts, edges)
+        return values if filled is None else values.spread(filled, places.shape)
 
     def texts(self, columns: list[int]) -> Iterator[pa.Array]:
         cells, places = self._cells, self._places(np.array(columns, np.int64), slice(None))
@@ -94,15 +95,14 @@ class _Grid:
             places[columns[:, None] >= self._fields[rows]] = len(self._cells.filled) - 1
         return places
 
-    def _read(self, places: Ints) -> Values:
-        edges = self._cells.edges.view("<i8").take(places)  # a start and an end in one step
-        starts = edges & 0xFFFFFFFF
-        edges >>= 32
-        edges -= starts
-        return self._numbers.read(starts, edges)
-
 
 def find_cells(data: bytes, dialect: Dialect) -> Cells:
+    cells = _split(data, dialect)
+    cells.filled = cells.edges[0::2] < cells.edges[1::2]
+    return cells
+
+
+def _split(data: bytes, dialect: Dialect) -> Cells:
     values, breaks = np.frombuffer(data, np.uint8), is_line_break(data)
     separators = _gaps(values, dialect) if dialect.delimiter == " " else values == ord(dialect.delimiter)
     separators |= breaks

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from extractors.formats import stream as streams
-from extractors.formats.blocks import Block, Locator, known_spans, line_blocks
+from extractors.formats.blocks import SPACE, Block, Locator, known_spans, line_blocks
 from extractors.formats.decoding import require_utf8
 from extractors.formats.delimited.cells import find_cells
 from extractors.formats.delimited.dialect import Layout
@@ -18,6 +18,8 @@ from extractors.formats.stream import Stream
 from extractors.table.batch import Batch, Chunk
 
 _WIDTHS = (8, 400)  # from each on, chunks grow by half, or the cost of each column would outweigh its cells
+_SAMPLE_BYTES = 1 << 16
+_MOST_CELLS = 600_000
 
 
 def read(stream: Stream, layout: Layout) -> Iterator[Chunk]:
@@ -25,7 +27,10 @@ def read(stream: Stream, layout: Layout) -> Iterator[Chunk]:
     counts = +Counter({"preamble lines skipped": layout.skipped_lines})
     yield Batch({}, 0, layout.heading.units, counts=counts, layout=str(layout), zone=layout.heading.zone)
     size = streams.CHUNK_BYTES * (2 + bisect_right(_WIDTHS, len(layout.heading.names))) // 2
-    find_end = partial(last_record_end, delimiter=ord(layout.dialect.delimiter))
+    sample, delimiter = stream.peek(_SAMPLE_BYTES), ord(layout.dialect.delimiter)
+    if delimiter != SPACE and len(sample) == _SAMPLE_BYTES:  # an empty cell takes as much memory as a full one
+        size = min(size, _MOST_CELLS * _SAMPLE_BYTES // (sample.count(delimiter) + 1))
+    find_end = partial(last_record_end, delimiter=delimiter)
     yield from (partial(parse, block, layout) for block in line_blocks(stream, layout.data_line, size, find_end))
 
 
