@@ -226,6 +226,6 @@ def test_an_early_change_of_type_starts_the_pass_over(restartable, changes, whol
         finally:
             events.append("close")
 
-    result = run_chunks(chunks, tmp_path, table={"restartable": restartable})
+    result = run_reader(lambda *_: [Table("rows", chunks, restartable=restartable)], tmp_path)
     assert result.columns["a"] == (list(map(str, values)) if "x" in values else values)
     assert events == ["open", "close"] * restartable + ["open", "end", "close"] * whole_passes
