@@ -1,27 +1,31 @@
 """Workbooks, XML and YAML read back equal whatever the chunk size, and their fast paths agree with the exact ones."""
 
+import io
 import json
+import struct
 import tempfile
 from datetime import datetime, timedelta
 from pathlib import Path
 from unittest.mock import patch
 from xml.sax.saxutils import escape, quoteattr
 
+import xlrd
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from xlwt.CompoundDoc import XlsDoc
 
 from extractors.errors import MalformedInput
 from extractors.formats import stream as streams
 from extractors.formats.options import FormatOptions
 from extractors.formats.stream import Stream
-from extractors.formats.workbook import ods as ods_reader
+from extractors.formats.workbook import ods_content, scanning, sheet
 from extractors.formats.workbook import reader as workbook
-from extractors.formats.workbook import scanning, sheet
+from extractors.formats.workbook import xls as xls_reader
 from extractors.formats.xml import reader as xml
 from extractors.table.flatten import to_batch
 from extractors.table.text import as_text
 from tests.support.files import T0, extract
-from tests.support.workbooks import SHEET, WRITERS, edited, ods, xlsx
+from tests.support.workbooks import SHEET, WRITERS, edited, ods, xls, xlsx
 
 CHUNK_SIZES = st.sampled_from([30, 200, 900, 1 << 20])
 KINDS = [
@@ -205,10 +209,12 @@ ODS_CELLS = [
     ' office:value-type="time" office:time-value="PT25H00M00S"/>',
     ' office:value-type="float"><text:p>1</text:p>',
     ' table:formula="of:=1"/>',
-    ' office:value-type="string" office:string-value="b"><text:p>c</text:p>',
+    ' office:value-type="string" office:string-value="d"><text:p>e</text:p>',
     "><text:p>a</text:p><text:p>b</text:p>",
     '><text:p>a<text:s text:c="2"/>b</text:p>',
     "><!-- </table:table-row> -->",
+    "><table:table><table:table-row><table:table-cell/></table:table-row></table:table>",
+    ' xmlns:office="urn:other" office:value-type="float" office:value="2"><text:p>two</text:p>',
 ]
 ODS_ROWS = st.tuples(
     st.sampled_from([""] * 6 + [' table:number-rows-repeated="2"']), st.lists(st.sampled_from(ODS_CELLS), max_size=4)
@@ -217,7 +223,7 @@ BLANK_ODS = ods({"S": [["a", "b"]], "T": [["c"], [1], [2]]})
 
 
 @settings(max_examples=100)
-@given(st.lists(ODS_ROWS, min_size=2, max_size=10), st.sampled_from([400, 900, 1 << 20]))
+@given(st.lists(ODS_ROWS, min_size=2, max_size=10), st.sampled_from([150, 400, 900, 8000]))
 def test_the_fast_path_for_ods_agrees_with_the_exact_path(rows, chunk_bytes):
     def spelled(cell):
         return f"<table:table-cell{cell}" + ("" if cell.endswith("/>") and "<" not in cell else "</table:table-cell>")
@@ -229,7 +235,53 @@ def test_the_fast_path_for_ods_agrees_with_the_exact_path(rows, chunk_bytes):
     def read():
         return outcome(workbook.read(Stream.of_bytes("a.ods", book), FormatOptions(header_row=1, sheet="S")))
 
-    with patch.object(streams, "CHUNK_BYTES", chunk_bytes), patch.object(ods_reader, "_FEED_BYTES", 64):
+    with patch.object(streams, "CHUNK_BYTES", chunk_bytes), patch.object(ods_content, "_FEED_BYTES", 64):
         fast = read()
-    with patch.object(ods_reader, "_plain_rows", lambda _: b""):
+    with patch.object(ods_content, "_parts", lambda block: [(block, False)]):
+        assert fast == read() != "refused"
+
+
+def biff(kind, layout="", *values):
+    return struct.pack(f"<HH{layout}", kind, struct.calcsize(f"<{layout}"), *values)
+
+
+XLS_CELLS = [
+    lambda *at: biff(0x203, "3Hd", *at, 15, 0.1),
+    lambda *at: biff(0x203, "3Hd", *at, 17, 45426.25),
+    lambda *at: biff(0x203, "3H8s", *at, 15, b"\x03\x02\x0e\0\x7e\x02\x0a\0"),  # looks like two records
+    lambda *at: biff(0x27E, "3Hi", *at, 15, -1234 << 2 | 3),
+    lambda *at: biff(0x27E, "3HI", *at, 15, 0x3FF80000),
+    lambda *at: biff(0xBD, "3HiHiH", *at, 15, 7 << 2 | 2, 17, 45426 << 2 | 2, at[1] + 1),
+    lambda *at: biff(0xFD, "3Hi", *at, 15, 1),
+    lambda *at: biff(0x204, "4HB2s", *at, 15, 2, 0, b"hi"),
+    lambda *at: biff(0x205, "3H2B", *at, 15, 1, 0),
+    lambda *at: biff(0x205, "3H2B", *at, 15, 7, 1),
+    lambda *at: biff(0x201, "3H", *at, 15),
+    lambda *at: biff(0x06, "3Hd300x", *at, 15, 2.5),
+    lambda *at: biff(0x06, "3H6xH8x", *at, 15, 0xFFFF) + biff(0x207, "HB3s", 3, 0, b"sum"),
+]
+XLS_CHART = biff(0x809, "2H12x", 0x600, 0x20) + XLS_CELLS[0](40, 0) + biff(0x0A)
+
+
+@settings(max_examples=100)
+@given(
+    st.lists(st.tuples(st.integers(1, 9), st.integers(0, 3), st.sampled_from(XLS_CELLS)), max_size=20),
+    st.sampled_from(["in order"] * 3 + ["as drawn"]),
+    st.sampled_from([b"", XLS_CHART]),
+    CHUNK_SIZES,
+)
+def test_the_fast_path_for_xls_agrees_with_xlrd(cells, order, chart, chunk_bytes):
+    if order == "in order":
+        cells = sorted({cell[:2]: cell for cell in cells}.values())
+    written = xlrd.open_workbook(file_contents=xls({"S": [["a", "b"]]}), on_demand=True)
+    head = written.mem[written.base : written.mem.index(b"\x3e\x02\x12\0")]  # up to the sheet's window
+    book = head + b"".join(spell(row, 2 * column) for row, column, spell in cells) + chart + biff(0x0A)
+    XlsDoc().save(file := io.BytesIO(), book)
+
+    def read():
+        return outcome(workbook.read(Stream.of_bytes("a.xls", file.getvalue()), FormatOptions(header_row=1)))
+
+    with patch.object(streams, "CHUNK_BYTES", chunk_bytes):
+        fast = read()
+    with patch.object(xls_reader, "sift", lambda _: None):
         assert fast == read() != "refused"

@@ -27,7 +27,7 @@ def serial(value, from_1904=False):
 
 
 def cells(rows):
-    return [(r, c, value) for r, row in enumerate(rows) for c, value in enumerate(row) if value is not None]
+    return ((r, c, value) for r, row in enumerate(rows) for c, value in enumerate(row) if value is not None)
 
 
 def xlsx(sheets, from_1904=False, **options):
@@ -67,6 +67,8 @@ def xls(sheets, from_1904=False):
     for name, rows in sheets.items():
         sheet = book.add_sheet(name)
         for row, column, value in cells(rows):
+            if row % 1000 == 999 and not column:
+                sheet.flush_row_data()
             if type(value) in styles:
                 sheet.write(row, column, serial(value, from_1904), styles[type(value)])
             elif value in ERRORS:

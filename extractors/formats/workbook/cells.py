@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from extractors import limits
 from extractors.errors import LimitExceeded
@@ -39,6 +41,8 @@ class Cells:
     columns: Ints
     kinds: Bytes
     text: pa.Array
+    numbers: NDArray[np.float64] | None = None
+    """In a binary format, the value of each cell up to `DURATION`, whose text is then unused."""
 
     @classmethod
     def of(cls, cells: Iterable[Cell]) -> "Cells":
@@ -50,20 +54,46 @@ class Cells:
 
     @classmethod
     def joined(cls, parts: list["Cells"]) -> "Cells":
+        """Either all that have cells have `numbers`, or none."""
+        numbers = [part.numbers for part in parts if part.numbers is not None]
         return cls(
             np.concatenate([part.rows for part in parts]),
             np.concatenate([part.columns for part in parts]),
             np.concatenate([part.kinds for part in parts]),
             pa.concat_arrays([part.text for part in parts]),
+            np.concatenate(numbers) if numbers else None,
         )
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def filter(self, mask: Mask) -> "Cells":
-        if mask.all():
-            return self
-        return Cells(self.rows[mask], self.columns[mask], self.kinds[mask], arrays.keep(self.text, mask))
+        return self if mask.all() else self.take(np.flatnonzero(mask))
+
+    def take(self, places: Ints) -> "Cells":
+        text, numbers = arrays.take(self.text, places), None if self.numbers is None else self.numbers[places]
+        return Cells(self.rows[places], self.columns[places], self.kinds[places], text, numbers)
+
+    def with_numbers(self) -> "Cells":
+        is_number, numbers = self.kinds < TEXT, np.zeros(len(self))
+        numbers[is_number] = arrays.to_numpy(arrays.keep(self.text, is_number).cast(pa.float64()), np.float64)
+        return replace(self, numbers=numbers)
+
+    def without_empty_text(self) -> "Cells":
+        return self.filter((np.diff(arrays.text_bytes(self.text)[0]) > 0) | (self.kinds < TEXT))
+
+    def values(self, places: Ints) -> pa.Array:
+        """Floats where they are all stored as such, and else text."""
+        if self.numbers is None:
+            return arrays.take(self.text, places)
+        if (is_number := self.kinds[places] < TEXT).all():
+            return arrays.from_numpy(self.numbers[places])
+        spelled = arrays.from_numpy(self.numbers[places], is_number).cast(pa.string())
+        return pc.coalesce(spelled, arrays.take(self.text, places))
+
+    def as_line(self, row: int) -> str:
+        places = np.arange(*np.searchsorted(self.rows, [row, row + 1]))
+        return ",".join(self.values(places).cast(pa.string()).to_pylist())
 
 
 Piece: TypeAlias = Cells | Callable[[], Cells]
@@ -107,6 +137,10 @@ def in_pieces(cells: Iterable[Cell | Cells]) -> Iterator[Cells]:
         gathered.append(cell)
         size += _BYTES_PER_CELL + len(cell[3])
     yield Cells.of(gathered)
+
+
+def string_table(texts: Iterable[str]) -> pa.Array:
+    return arrays.strings([text if text.strip() else "" for text in texts])
 
 
 def shared_strings(strings: pa.Array, indexes: pa.Array) -> pa.Array:

@@ -20,7 +20,10 @@ _PRINTED_WITH_EXPONENT = 1e10
 
 
 def column_of(kinds: Bytes, text: pa.Array, from_1904: bool, places: Ints | None = None) -> Column:
-    """`places` gives each row's cell, or -1, unless the cells are the rows. Raises `ArrowInvalid` on a false number."""
+    """`text` may be floats. `places` gives each row's cell, or -1, unless the cells are the rows.
+
+    Raises `ArrowInvalid` on a false number.
+    """
     ticks = np.zeros(0, np.int64)
     if ((kinds > NUMBER) & (kinds < TEXT)).any():
         kinds, ticks = _moments(kinds, text, from_1904)
@@ -31,7 +34,7 @@ def column_of(kinds: Bytes, text: pa.Array, from_1904: bool, places: Ints | None
         if values.type != pa.string():
             return values if take is None else values.take(take)
     else:
-        values = text
+        values = text.cast(pa.string())
         for kind in present:
             mask = kinds == kind
             shown = as_text(_values(kind, arrays.keep(text, mask), ticks[mask] if len(ticks) else ticks))
@@ -70,6 +73,8 @@ def _numbers(text: pa.Array) -> pa.Array:
         return floats
     integers = arrays.from_numpy(np.where(exact, values, 0).astype(np.int64)).cast(pa.string())
     spelled = pc.if_else(arrays.from_numpy(exact), integers, floats.cast(pa.string()))
+    if text.type != pa.string():
+        return spelled
     # Programs other than Excel write integers that no float holds.
     return pc.if_else(arrays.from_numpy(~exact & arrays.matches(text, "-?[0-9]+")), text, spelled)
 

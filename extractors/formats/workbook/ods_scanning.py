@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from extractors import limits
 from extractors.formats.markup import with_entities_read
+from extractors.formats.workbook.binary import places_within
 from extractors.formats.workbook.cells import BOOLEAN, NUMBER, TEXT, Cells
 from extractors.formats.xml.tags import Level, Tags
 from extractors.table import arrays
@@ -33,6 +34,8 @@ def scan_rows(block: bytes) -> Scanned | None:
     """None where anything in the rows needs the exact path."""
     tags = Tags(block)
     levels = tags.levels()
+    if any(name.startswith("xmlns") for tag in tags.spellings for name in tag.attributes):
+        return None
     if len(levels) != len(_NAMES) or tags.was_stopped or tags.ends[tags.count - 1] != len(block):
         return None
     rows, cells, paragraphs = levels
@@ -41,13 +44,15 @@ def scan_rows(block: bytes) -> Scanned | None:
     ):
         return None
     attributes = _Attributes(block, tags, cells)
-    types, repeats = attributes.text("office:value-type"), attributes.text("table:number-columns-repeated")
+    types, times = attributes.text("office:value-type"), attributes.count("table:number-columns-repeated")
+    heights = _Attributes(block, tags, rows).count("table:number-rows-repeated")
     untyped = attributes.has("table:formula") & ~arrays.validity(types)
     if (
         not {*pc.unique(types).to_pylist(), *pc.unique(attributes.text("calcext:value-type")).to_pylist()}
         <= {*_TYPES, None}
         or (untyped | attributes.has("office:string-value")).any()
-        or not arrays.matches(repeats.drop_null(), "[1-9][0-9]{0,4}").all()
+        or times is None
+        or heights is None
     ):
         return None
     kinds = np.full(len(types), TEXT, np.uint8)
@@ -65,17 +70,16 @@ def scan_rows(block: bytes) -> Scanned | None:
             starts[members], ends[members] = attributes.spans(attribute, members)
     if (text := with_entities_read(arrays.slices(block, starts, ends))) is None:
         return None
-    times = np.where(arrays.validity(repeats), arrays.to_numpy(repeats.cast(pa.int64())), 1)
     before = np.cumsum(times) - times
     columns = before - before[np.searchsorted(cells.parents, cells.parents)] + 1
     filled = np.flatnonzero((starts < ends) & ~arrays.to_mask(pc.utf8_is_space(text)))
     if times[filled].sum() > _MOST_REPEATS * len(filled) or (columns + times)[filled].max(initial=0) > limits.COLUMNS:
         return None
     each = np.repeat(filled, times[filled])
-    later = np.arange(len(each)) - np.repeat(np.cumsum(times[filled]) - times[filled], times[filled])
-    return Scanned(
-        Cells(cells.parents[each], columns[each] + later, kinds[each], arrays.take(text, each)), len(rows.tags)
-    )
+    if heights[owners := cells.parents[each]].max(initial=1) > 1:
+        return None
+    tops, columns = np.cumsum(heights) - heights, columns[each] + places_within(times[filled])
+    return Scanned(Cells(tops[owners], columns, kinds[each], arrays.take(text, each)), int(heights.sum()))
 
 
 def _are_named(tags: Tags, level: Level, names: list[str]) -> bool:
@@ -96,6 +100,15 @@ class _Attributes:
         places = np.array([(*tag.attributes, name).index(name) for tag in self._tags.spellings])
         numbers = self._firsts[members] + places[self._spellings[members]]
         return self._tags.value_starts[numbers], self._tags.value_ends[numbers]
+
+    def count(self, name: str) -> Ints | None:
+        """1 where there is none. None unless each is a plain number."""
+        members, counts = self.has(name), np.ones(len(self._spellings), np.int64)
+        text = arrays.slices(self._data, *self.spans(name, members))
+        if not arrays.matches(text, "[1-9][0-9]{0,6}").all():
+            return None
+        counts[members] = arrays.to_numpy(text.cast(pa.int64()))
+        return counts
 
     def text(self, name: str) -> pa.Array:
         members = self.has(name)

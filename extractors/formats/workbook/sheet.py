@@ -53,7 +53,7 @@ class Sheet:
 
     def column(self, cells: Cells, members: Ints, places: Ints | None = None) -> Column:
         try:
-            return column_of(cells.kinds[members], cells.text.take(arrays.from_numpy(members)), self.from_1904, places)
+            return column_of(cells.kinds[members], cells.values(members), self.from_1904, places)
         except pa.ArrowInvalid as error:
             raise MalformedInput(f"{self.name} is damaged at or below row {cells.rows[0]}: {error}.") from None
 
@@ -152,8 +152,7 @@ def _batch(cells: Cells, layout: _Layout) -> Batch:
     errors = arrays.keep(good.text, good.kinds == ERROR).to_pylist() if (good.kinds == ERROR).any() else []
     batch.counts += Counter(f"{error} cells kept as text" for error in errors if error != "#N/A")
     for row, first in zip(bad_rows.tolist(), unsaved[firsts].tolist(), strict=True):
-        start, end = np.searchsorted(cells.rows, [row, row + 1]).tolist()
-        raw, before = ",".join(cells.text[start:end].to_pylist()), int(np.searchsorted(numbers, row))
+        raw, before = cells.as_line(row), int(np.searchsorted(numbers, row))
         batch.rejects.append(Reject(_unsaved(cells, first), f"{layout.sheet.name} row {row}", raw, before))
     batch.locate = partial(_locate, layout.sheet.name, numbers, good)
     return batch
@@ -196,5 +195,4 @@ def _unsaved(cells: Cells, index: int) -> str:
 
 
 def _locate(name: str, numbers: Ints, cells: Cells, row: int) -> tuple[str, str]:
-    start, end = np.searchsorted(cells.rows, [numbers[row], numbers[row] + 1]).tolist()
-    return f"{name} row {numbers[row]}", ",".join(cells.text[start:end].to_pylist())
+    return f"{name} row {numbers[row]}", cells.as_line(numbers[row])

@@ -1,15 +1,22 @@
 """Excel 97-2003 workbooks."""
 
+import copy
+import functools
 import io
+import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import IO
+from typing import IO, Any
 
+import numpy as np
+import pyarrow as pa
 import xlrd
+from numpy.typing import NDArray
 from xlrd.compdoc import CompDoc
 
 from extractors import limits
-from extractors.errors import LimitExceeded, MalformedInput
+from extractors.errors import ExtractionError, LimitExceeded, MalformedInput
+from extractors.formats import stream as streams
 from extractors.formats.workbook.cells import (
     BOOLEAN,
     ERROR,
@@ -18,15 +25,21 @@ from extractors.formats.workbook.cells import (
     UNSAVED,
     Area,
     Cell,
+    Cells,
     Piece,
     format_kind,
     in_pieces,
+    string_table,
 )
 from extractors.formats.workbook.package import encrypted
+from extractors.formats.workbook.xls_scanning import rows_of, scan_cells, sift
+from extractors.table.arrays import Bytes
 
 _ENCRYPTED_XLSX = "EncryptedPackage".encode("utf-16-le")
 _SIGNED_BY_XLWT = b"\x5c\x00\x70\x00None  "  # the record that names the last user
 _HEADER_BYTES = 4096
+_EXCEL_5 = 50  # xlrd reads the sheets of earlier versions as it opens them
+_BYTES_PER_RECORD = 8
 
 
 class Xls:
@@ -51,15 +64,48 @@ class Xls:
         self._never_calculated = _SIGNED_BY_XLWT in data[:_HEADER_BYTES]
 
     def pieces(self, sheet: str) -> Iterator[Piece]:
-        return in_pieces(self._cells(sheet))
+        book, number = self._book, self.sheet_names.index(sheet)
+        with self._reading():
+            sifted = sift(data := self._records(number)) if book.biff_version >= _EXCEL_5 else None
+            if sifted is None:
+                yield from in_pieces(self._cells(book, number))
+                return
+            book = copy.copy(book)
+            book.mem, book._sh_abs_posn = sifted.rest, {number: 0}
+            others = Cells.joined(list(in_pieces(self._cells(book, number)))).with_numbers()
+        rows = rows_of(data, sifted.plain)
+        step = max(streams.CHUNK_BYTES // _BYTES_PER_RECORD, 1)
+        tops = np.union1d(rows[::step], others.rows[::step] - 1).astype(rows.dtype)
+        own, theirs = ([*np.searchsorted(found, tops).tolist(), len(found)] for found in (rows, others.rows - 1))
+        for (start, stop), others_range in zip(itertools.pairwise(own), itertools.pairwise(theirs), strict=True):
+            yield functools.partial(self._merged, data, sifted.plain[start:stop], others.take(np.arange(*others_range)))
 
     def tables(self) -> dict[str, Area]:
         return {}
 
-    def _cells(self, name: str) -> Iterator[Cell]:
+    def _records(self, number: int) -> Bytes:
+        start, places = self._book._sh_abs_posn[number], self._book._sh_abs_posn
+        stop = min((place for place in places if place > start), default=None)
+        return np.frombuffer(self._book.mem, np.uint8)[start:stop]
+
+    @functools.cached_property
+    def _strings(self) -> pa.Array:
+        return string_table(self._book._sharedstrings)
+
+    def _merged(self, data: Bytes, plain: NDArray[np.int32], others: Cells) -> Cells:
         with self._reading():
-            sheet = self._book.sheet_by_name(name)
-            self._book.unload_sheet(name)
+            cells = scan_cells(data, plain, self._strings, np.array(self._styles, np.uint8))
+        if not len(others):
+            return cells
+        cells = Cells.joined([cells, others])
+        return cells.take(np.argsort(cells.rows << 32 | cells.columns, kind="stable"))
+
+    def _cells(self, book: Any, number: int) -> Iterator[Cell]:
+        """The exact path."""
+        with self._reading():
+            sheet = book.sheet_by_index(number)
+            if book.on_demand:
+                book.unload_sheet(number)
             for row in range(sheet.nrows):
                 for column, (kind, value) in enumerate(zip(sheet.row_types(row), sheet.row_values(row), strict=True)):
                     if kind in (xlrd.XL_CELL_NUMBER, xlrd.XL_CELL_DATE):
@@ -75,7 +121,7 @@ class Xls:
     def _reading(self) -> Iterator[None]:
         try:
             yield
-        except MemoryError:
+        except (MemoryError, ExtractionError):
             raise
         except Exception as error:  # xlrd meets damage with assertions and with whatever Python raises
             if "encrypted" in str(error):

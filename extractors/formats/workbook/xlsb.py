@@ -3,17 +3,17 @@
 import functools
 import struct
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
+import pyarrow.compute as pc
 
 from extractors import limits
 from extractors.formats import stream as streams
 from extractors.formats.blocks import record_too_large
 from extractors.formats.stream import Stream
+from extractors.formats.workbook.binary import at_every_byte, record_edges, unpacked
 from extractors.formats.workbook.cells import (
     BOOLEAN,
     ERROR,
@@ -25,6 +25,7 @@ from extractors.formats.workbook.cells import (
     Piece,
     format_kind,
     shared_strings,
+    string_table,
 )
 from extractors.formats.workbook.package import Package, damage_as_error
 from extractors.table import arrays
@@ -40,7 +41,6 @@ _PLAIN_KINDS = np.arange(_RICH_STRING + 1)
 _PLAIN_KINDS[[*_FORMULAS, *_SHORT]] = [*_FORMULAS.values(), *range(_BLANK, _SHARED + 1)]
 _VALUE_BYTES = np.ones(_RICH_STRING + 1, np.int64)
 _VALUE_BYTES[[_PACKED, _REAL, _SHARED]] = 4, 8, 4
-_READS_PER_CHUNK = 2  # a cell takes far less room here than in text
 
 
 class Xlsb:
@@ -56,11 +56,10 @@ class Xlsb:
         self.sheet_names = list(self._sheets)
 
     def pieces(self, sheet: str) -> Iterator[Piece]:
-        """Only finding where the records start goes one by one."""
         held, ended = b"", False
         with damage_as_error(self._package.name):
             stream, lookups = self._package.open(self._sheets[sheet]), (self._strings, self._styles)
-            while more := stream.read(max(streams.CHUNK_BYTES // _READS_PER_CHUNK, len(held))):
+            while more := stream.read(max(streams.CHUNK_BYTES, len(held))):
                 records = _Records.at_start_of(held + more)
                 ended |= bool((records.kinds == _END_OF_CELLS).any())
                 rows = np.flatnonzero(records.kinds == _ROW)
@@ -79,8 +78,7 @@ class Xlsb:
     @functools.cached_property
     def _strings(self) -> pa.Array:
         records = self._linked("sharedStrings", limits.WORKBOOK_HELD_BYTES)
-        texts = (_string(data, 1) for kind, data in records if kind == _SHARED_ITEM)
-        return arrays.strings([text if text.strip() else "" for text in texts])
+        return string_table(_string(data, 1) for kind, data in records if kind == _SHARED_ITEM)
 
     @functools.cached_property
     def _styles(self) -> Bytes:
@@ -109,20 +107,24 @@ class _Records(NamedTuple):
     @classmethod
     def at_start_of(cls, data: bytes) -> "_Records":
         """Those that are whole."""
-        heads, at, long_heads = list[int](), 0, {}
-        with suppress(IndexError):
-            while True:
-                if (size := data[at + 1]) > 127 or data[at] > 127:
-                    kind, start = _seven_bit_number(data, at)
-                    size, start = _seven_bit_number(data, start)
-                    long_heads[len(heads)], size = (kind, start), start + size - at - 2
-                heads.append(at)
-                at += size + 2
-        edges = np.array([*heads, at], np.int64)
-        kinds, starts = np.frombuffer(data, np.uint8)[edges[:-1]].astype(np.int64), edges[:-1] + 2
-        for index, (kind, start) in long_heads.items():
-            kinds[index], starts[index] = kind, start
-        return cls(data, kinds, starts, edges[1:]).first(len(heads) - (at > len(data)))
+        values = np.frombuffer(data + bytes(8), np.uint8)
+        kind, size, top_of_place = (values[offset : offset + len(data)] for offset in (0, 1, 5))
+        guesses = np.flatnonzero((kind < _SHORT.start) & (size.view(np.int8) >= 8) & (top_of_place == 0))
+        long_heads = {}
+
+        def end_of(at: int) -> int:
+            kind, start = _seven_bit_number(values.data, at)
+            size, start = _seven_bit_number(values.data, start)
+            if start > at + 2:
+                long_heads[at] = kind, start
+            return start + size
+
+        edges = record_edges(len(data), guesses, guesses + 2 + size[guesses], end_of)
+        kinds, starts = values[edges[:-1]].astype(np.int64), edges[:-1] + 2
+        if long_heads:
+            places = np.searchsorted(edges, list(long_heads))
+            kinds[places], starts[places] = zip(*long_heads.values(), strict=True)
+        return cls(data, kinds, starts, edges[1:]).first(len(kinds) - int(edges[-1] > len(data)))
 
     def first(self, count: int) -> "_Records":
         return _Records(self.data, self.kinds[:count], self.starts[:count], self.ends[:count])
@@ -144,7 +146,7 @@ def _cells(records: _Records, strings: pa.Array, styles: Bytes, name: str) -> Ce
         wanted = (records.kinds < _SHORT.stop) | (records.kinds == _RICH_STRING)
         kinds, starts, ends = (values[wanted] for values in records[1:])
         data = records.data + bytes(16)
-        words, reals = (np.ndarray((len(data) - 7,), dtype, data, strides=(1,)) for dtype in ("<u4", "<f8"))
+        words, reals = at_every_byte(data, "<u4"), at_every_byte(data, "<f8")
         is_row, is_short, numbers = (
             kinds == _ROW,
             (kinds >= _SHORT.start) & (kinds < _SHORT.stop),
@@ -155,26 +157,25 @@ def _cells(records: _Records, strings: pa.Array, styles: Bytes, name: str) -> Ce
         placed = np.maximum.accumulate(np.where(is_short, 0, numbers))
         columns = np.where(is_row, 0, leading)[placed] + numbers - placed
         kinds, at = _PLAIN_KINDS[kinds], starts + np.where(is_short, 4, 8)
-        if (at + _VALUE_BYTES[kinds] > ends)[kinds > _BLANK].any():
+        filled = np.flatnonzero(kinds > _BLANK)
+        rows, columns, kinds, at, ends = (values.take(filled) for values in (rows, columns, kinds, at, ends))
+        if (at + _VALUE_BYTES[kinds] > ends).any():
             raise ValueError("a cell is cut short")
         is_number, is_shared = (kinds == _PACKED) | (kinds == _REAL), kinds == _SHARED
-        is_other = (kinds > _BLANK) & ~is_number & ~is_shared
+        is_other = ~is_number & ~is_shared
         others = [
             _value(kind, data[start:end])
             for kind, start, end in zip(*(values[is_other].tolist() for values in (kinds, at, ends)), strict=True)
         ]
         shown = np.where(is_number, styles.take(words[at - 4] & 0xFFFFFF, mode="clip"), np.uint8(TEXT))
         shown[is_other] = [kind for kind, _ in others]
-        amounts = np.where(kinds == _REAL, reals[at], _unpacked(words[at]))[is_number]
-        texts = [
-            arrays.from_numpy(amounts).cast(pa.string()),
-            shared_strings(strings, arrays.from_numpy(words[at[is_shared]].astype(np.int32))),
-            arrays.strings([text if text.strip() else "" for _, text in others]),
-        ]
-        order = np.concatenate([numbers[is_number], numbers[is_shared], numbers[is_other]])
-        places = np.argsort(order, kind="stable")
-        text, own = arrays.take(pa.concat_arrays(texts), places), order[places]
-        return Cells(rows[own], columns[own], shown[own], text).filter(np.diff(arrays.text_bytes(text)[0]) > 0)
+        amounts, is_packed = reals[at], kinds == _PACKED
+        amounts[is_packed] = unpacked(words[at[is_packed]])
+        text = shared_strings(strings, arrays.from_numpy(words[at[is_shared]].view(np.int32)))
+        text = arrays.scatter(text, is_shared)
+        if others:
+            text = pc.replace_with_mask(text, arrays.from_numpy(is_other), string_table(text for _, text in others))
+        return Cells(rows, columns, shown, text, amounts).without_empty_text()
 
 
 def _value(kind: int, data: bytes) -> tuple[int, str]:
@@ -185,7 +186,7 @@ def _value(kind: int, data: bytes) -> tuple[int, str]:
     return TEXT, _string(data, int(kind == _RICH_STRING))
 
 
-def _seven_bit_number(data: bytes, at: int) -> tuple[int, int]:
+def _seven_bit_number(data: memoryview, at: int) -> tuple[int, int]:
     number = 0
     for shift in (0, 7, 14, 21):
         number |= (data[at] & 0x7F) << shift
@@ -198,10 +199,3 @@ def _seven_bit_number(data: bytes, at: int) -> tuple[int, int]:
 def _string(data: bytes, at: int) -> str:
     [length] = struct.unpack_from("<I", data, at)
     return data[at + 4 : at + 4 + 2 * length].decode("utf-16-le")
-
-
-def _unpacked(words: NDArray[np.uint32]) -> NDArray[np.float64]:
-    """Thirty bits of an integer or of a float's upper end, a bit for which, and a bit for hundredths."""
-    upper_ends = ((words >> 2).astype(np.uint64) << 34).view(np.float64)
-    with np.errstate(all="ignore"):  # the words of other cells pass through here too
-        return np.where(words & 2, words.view(np.int32) >> 2, upper_ends) / np.where(words & 1, 100, 1)

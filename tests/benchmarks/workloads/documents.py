@@ -1,5 +1,6 @@
 """Workbooks, XML and YAML. DuckDB reads none without downloading an extension, and Polars only workbooks."""
 
+import itertools
 import re
 from datetime import datetime
 
@@ -66,23 +67,28 @@ def yaml(folder, scale):
 
 @workload("xls")
 def xls(folder, scale):
-    """A sheet of this format ends at row 65,536."""
-    yield _workbook_case(folder / "rows.xls", workbooks.xls, int(65_000 * min(scale, 1)))
+    """A sheet of this format ends at row 65,536, so it has 200 columns."""
+    yield _workbook_case(folder / "rows.xls", workbooks.xls, int(65_000 * min(scale, 1)), 189)
 
 
 @workload("xlsb")
 def xlsb(folder, scale):
-    yield _workbook_case(folder / "rows.xlsb", workbooks.xlsb, int(500_000 * scale))
+    """A sheet of this format ends at row 1,048,576, so it has 22 columns."""
+    yield _workbook_case(folder / "rows.xlsb", workbooks.xlsb, int(1_000_000 * min(scale, 1)), 11)
 
 
 @workload("ods")
 def ods(folder, scale):
-    yield _workbook_case(folder / "rows.ods", _ods, int(200_000 * scale))
+    yield _workbook_case(folder / "rows.ods", _ods, int(700_000 * scale))
 
 
-def _workbook_case(path, spell, count):
-    rows = telemetry(count)
-    made(path, lambda path: path.write_bytes(spell({"rows": [rows.columns, *rows.rows()]})))
+def _workbook_case(path, spell, count, more_sensors=0):
+    def write(path):
+        more = np.round(np.random.default_rng(2).normal(100, 50, (more_sensors, count)), 4)
+        rows = telemetry(count).with_columns(pl.Series(f"sensor{n}", values) for n, values in enumerate(more, 6))
+        path.write_bytes(spell({"rows": itertools.chain([rows.columns], rows.iter_rows())}))
+
+    made(path, write)
     return Case("file", {"source": path}, {"Polars": _polars(path)})
 
 
