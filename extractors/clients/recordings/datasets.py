@@ -72,13 +72,13 @@ def _channels(recording: Recording, dataset: Dataset, lengths: Mapping[Scope, se
     if width * _count(dataset.dtype) > limits.COLUMNS:
         recording.leave_out(name, f"it would make more than {limits.COLUMNS:,} columns")
         return
-    read = partial(_rows, dataset.reader(axis), axis, width)
     whole = dataset.whole(axis) if dataset.whole else shape[axis]
     if whole < shape[axis]:
         recording.run.note(f"{name!r} is whole in only {whole:,} of its {shape[axis]:,} rows.")
+    read = dataset.reader(axis) if len(shape) == 1 else partial(_rows, dataset.reader(axis), axis, width)
     for column in range(width):
-        path = _numbered(dataset.path, [column] if width > 1 else [])
-        for leaf, steps, dtype in _leaves(path, dataset.dtype, ((slice(None), column),)):
+        path = _numbered(dataset.path, [column]) if width > 1 else dataset.path
+        for leaf, steps, dtype in _leaves(path, dataset.dtype, () if len(shape) == 1 else ((slice(None), column),)):
             member = next((step for step in steps if isinstance(step, str)), "")
             unit = dataset.units.get(member) or dataset.units.get("", "")
             words = _h5py_note(dtype, "enum")
@@ -91,7 +91,7 @@ def _channels(recording: Recording, dataset: Dataset, lengths: Mapping[Scope, se
                 shape[axis],
                 whole,
                 read,
-                partial(_picked, steps, dataset.decode),
+                partial(_picked, steps, dataset.decode) if steps else dataset.decode,
                 unit,
                 is_float32,
                 dataset.is_row_times,

@@ -4,10 +4,12 @@ from collections.abc import Hashable, Iterator
 from typing import IO, Generic, TypeVar
 
 import numpy as np
+import pyarrow.compute as pc
 
 from extractors.clients.recordings.values import Values
 from extractors.limits import MIB
 from extractors.scratch import scratch_file, writing
+from extractors.table import arrays
 from extractors.table.arrays import Ints
 
 K = TypeVar("K", bound=Hashable)
@@ -72,8 +74,7 @@ class Shelves(Generic[K]):
 
 def rows_by_key(keys: Values) -> Iterator[tuple[int, Ints]]:
     """Each distinct key, with the rows that have it in rising order."""
-    order = np.argsort(keys, kind="stable")
-    ordered = keys[order]
-    starts = np.flatnonzero(ordered[1:] != ordered[:-1]) + 1
-    for rows in np.split(order, starts) if len(keys) else ():
-        yield int(keys[rows[0]]), rows
+    distinct = pc.dictionary_encode(arrays.from_numpy(keys))
+    return zip(
+        distinct.dictionary.to_pylist(), arrays.groups(arrays.to_numpy(distinct.indices, np.int32)), strict=False
+    )

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -29,7 +30,12 @@ def time_rank(recording: Recording, path: Scope, unit: str = "") -> int | None:
     wanted = recording.settings.timestamp_column
     if wanted and wanted.strip("/") in (path[-1], ".".join(path), "/".join(path)):
         return 0
-    name = split_unit(path[-1].strip())[0]
+    return _rank_of_name(path[-1], unit)
+
+
+@lru_cache(1024)
+def _rank_of_name(name: str, unit: str) -> int | None:
+    name = split_unit(name.strip())[0]
     for rank, pattern in enumerate(_PLAIN_NAMES, 1):
         if pattern.fullmatch(name):
             return rank

@@ -25,7 +25,7 @@ def to_arrow(values: Values, valid: Mask | None = None, encoding: str = "utf-8")
     kind = values.dtype.kind
     if kind in "iuf":
         wide = "f8" if kind == "f" else "u8" if kind == "u" and values.itemsize == 8 else "i8"
-        return arrays.from_numpy(np.require(values, wide, ["C", "A"]), valid)
+        return arrays.from_numpy(values.astype(wide, "C", copy=not values.flags.aligned), valid)
     if kind == "b":
         return arrays.from_numpy(values, valid)
     if kind in "Mm":

@@ -163,12 +163,12 @@ def hdf5_wide(folder, scale):
 
 @workload("hdf5-groups")
 def hdf5_groups(folder, scale):
-    yield _hdf5_case(folder, lambda: [_timed(1000, seed) for seed in range(int(GROUPS * scale))])
+    yield _hdf5_case(folder, lambda: [_timed(1000, seed) for seed in range(int(750 * scale))])
 
 
 @workload("hdf5-text")
 def hdf5_text(folder, scale):
-    rows = int(3_000_000 * scale)
+    rows = int(3_500_000 * scale)
     yield _hdf5_case(folder, lambda: [{**_timed(rows, channels=2), "note": _notes(rows).astype(object)}])
 
 
@@ -190,7 +190,7 @@ def mat(folder, scale):
 @workload("mat-struct-array")
 def mat_struct_array(folder, scale):
     def variables():
-        rows = int(200_000 * scale)
+        rows = int(300_000 * scale)
         fields = {**_timed(rows, channels=3), "note": _notes(rows)}
         return {"events": np.rec.fromarrays([values.astype(object) for values in fields.values()], names=list(fields))}
 

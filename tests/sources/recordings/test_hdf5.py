@@ -1,4 +1,5 @@
 import io
+import re
 import struct
 
 import h5py
@@ -284,11 +285,19 @@ def test_sound_text_beside_other_members_passes_that_check(tmp_path, options):
     assert columns["x.pair[0]"] == columns["x.c"] == TEXTS.tolist()
 
 
-@pytest.mark.parametrize(("units", "damaged"), [(TEXTS[2], 12), (TEXTS[2:], 4)])
-def test_a_damaged_length_of_an_attribute_is_refused_too(tmp_path, units, damaged):
-    path = write_hdf5(tmp_path / "a.h5", {"time": EPOCH, "psi": (np.arange(3), {"units": units})})
-    heap = struct.pack("<Q", path.read_bytes().index(b"GCOL"))
-    path.write_bytes(path.read_bytes().replace(POINTER + heap, GARBAGE[:damaged] + (POINTER + heap)[damaged:]))
+@pytest.mark.parametrize("damaged", [4, 12])
+@pytest.mark.parametrize("name", ["units", "drücke_units"])  # HDF5 lays out one with a UTF-8 name in another way
+@pytest.mark.parametrize("shape", ["single", "list", "long list", "array type"])
+def test_a_damaged_length_of_an_attribute_is_refused_too(tmp_path, shape, name, damaged):
+    path = write_hdf5(tmp_path / "a.h5", {"time": EPOCH, "psi": np.arange(3)})
+    texts = {"single": TEXTS[2], "long list": np.array(["V"] * 900 + [TEXTS[2]], TEXTS.dtype)}.get(shape, TEXTS)
+    with h5py.File(path, "a") as file:
+        file["psi"].attrs.create(name, texts, dtype=(TEXTS.dtype, 3) if shape == "array type" else TEXTS.dtype)
+    assert extract("hdf5", path).columns["psi"] == [0, 1, 2]
+    data = path.read_bytes()
+    heaps = (struct.pack("<Q", found.start()) for found in re.finditer(b"GCOL", data))
+    pointer = next(POINTER + heap for heap in heaps if POINTER + heap in data)
+    path.write_bytes(data.replace(pointer, GARBAGE[:damaged] + pointer[damaged:]))
     with pytest.raises(MalformedInput, match="longer than the heap"):
         extract("hdf5", path)
 

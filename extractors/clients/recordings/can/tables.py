@@ -107,8 +107,7 @@ class _Messages:
         counts = np.bincount(codes).tolist()
         found = [self._identify(frames, *pair) for pair in zip(keys.dictionary.to_pylist(), counts, strict=True)]
         numbers, buses = np.array(found, np.int32).reshape(-1, 2).T
-        small = numbers.astype(np.int16) if len(self._wanted) < 2**15 else numbers  # NumPy sorts these by radix
-        for number, rows in rows_by_key(small.take(codes)):
+        for number, rows in rows_by_key(numbers.take(codes)):
             if number >= 0:
                 decoder = self._wanted[number]
                 fields = [("time", "i8"), ("bus", "u4"), ("length", "u1"), ("data", "u1", (decoder.length,))]

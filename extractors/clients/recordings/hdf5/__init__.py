@@ -25,9 +25,11 @@ def read(recording: Recording) -> Iterator[Table]:
 def _describe(tree: Tree, path: Scope, item: Any) -> Iterator[Dataset]:
     if isinstance(item, h5py.Group):
         yield from tree.children(path, item, partial(_describe, tree))
-    elif attribute_text(item, "calendar").lower() in _MODEL_CALENDARS:
-        tree.leave_out(path, "its calendar is not the Gregorian one")
     elif problem := tree.problem(item):
         tree.leave_out(path, problem)
+    elif not h5py.h5a.get_num_attrs(item.id):
+        yield tree.dataset(path, item)
+    elif attribute_text(item, "calendar").lower() in _MODEL_CALENDARS:
+        tree.leave_out(path, "its calendar is not the Gregorian one")
     else:
         yield replace(tree.dataset(path, item), units=units_of(item), decode=decoder(item))

@@ -29,27 +29,23 @@ def plain_text(value: str | bytes) -> str:
 
 def units_of(item: h5py.Dataset) -> dict[str, str]:
     """One unit for the whole, or for a compound type a list with one for each field, or `FIELD_units`."""
-    if not h5py.h5a.get_num_attrs(item.id):
-        return {}
     names = {plain_text(name).lower(): name for name in item.attrs}
     fields = item.dtype.names or ()
     units: dict[str, str] = {}
     for word in reversed(_UNIT_ATTRIBUTES):
         if word in names:
-            listed = np.ravel(item.attrs[names[word]]).tolist()
+            listed = _attribute(item, names[word]).tolist()
             if len(listed) == len(fields) and all(isinstance(unit, str | bytes) for unit in listed):
                 units |= dict(zip(fields, map(plain_text, listed), strict=True))
             else:
                 units[""] = _as_text(listed)
         keys = {field: names.get(f"{field}_{word}".lower()) for field in fields}
-        units |= {field: _as_text(np.ravel(item.attrs[key]).tolist()) for field, key in keys.items() if key}
+        units |= {field: attribute_text(item, key) for field, key in keys.items() if key}
     return units
 
 
 def decoder(item: h5py.Dataset) -> Callable[[Values], pa.Array]:
     """Applies the attributes with which netCDF-4 and its followers pack numbers and mark gaps."""
-    if not h5py.h5a.get_num_attrs(item.id):
-        return to_arrow
     fill, missing, scale, offset = (_numbers(item, name) for name in _PACKING_ATTRIBUTES)
     gaps = [*fill, *missing]
     if item.dtype.kind not in "iuf" or not (gaps or scale or offset):
@@ -72,6 +68,8 @@ def _numbers(item: h5py.Dataset, name: str) -> list[float]:
     return values.tolist() if values.dtype.kind in "iuf" else []
 
 
-def _attribute(item: Any, name: str) -> Values:
-    """h5py's own `get` is slow where there is none."""
-    return np.ravel(item.attrs[name] if h5py.h5a.exists(item.id, name.encode()) else [])
+def _attribute(item: Any, name: str | bytes) -> Values:
+    """Only numbers and text, whose lengths the guard has checked. h5py's own `get` is slow where there is none."""
+    stored_name = name.encode(errors="surrogateescape") if isinstance(name, str) else name
+    is_plain = h5py.h5a.exists(item.id, stored_name) and not h5py.h5a.open(item.id, stored_name).dtype.base.names
+    return np.ravel(item.attrs[name] if is_plain else [])

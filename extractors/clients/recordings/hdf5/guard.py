@@ -1,10 +1,12 @@
 """The bytes of a file as the HDF5 library is given them, checked for damage that would hang it or exhaust memory."""
 
 import io
+import math
 import re
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import accumulate
 from typing import IO, Any
 
 import numpy as np
@@ -15,13 +17,12 @@ _HEAP = b"GCOL\1\0\0\0"
 _HEAP_ITEM = struct.Struct("<H6xI4x")
 TEXT_POINTER = np.dtype([("length", "<u4"), ("heap", "<u8"), ("item", "<u4")])
 TOO_LONG = "a text is longer than the heap that holds it"
-_SINGLE_TEXT = re.compile(
-    rb"(?s)\x14\0\x08\0[^\0]{1,255}\0{1,8}\x19[\x01\x11\x21][\0\1]\0\x10\0\0\0.{16}\x01\0{7}(.{4})"
-)
-"""The usual attribute, whose length shows even where the rest of its pointer is lost.
-
-The sizes of its type and shape, which tell it from a compound that ends in text; its name, type and shape; its length.
-"""
+_VARYING_TYPE = re.compile(rb"(?s)\0\x10\0\0\0(?<=[\x19\x39\x49\x59].{7})")
+_ATTRIBUTE = re.compile(rb"(?s)([\1-\3])(?=\0([^\0]\0..[^\0]\0)[\0\1]?[^\0]+\0)")
+"""Its version, and the sizes of its name, type and shape. Those follow, and then its values."""
+_LOOK_BACK = 320
+"""From a type to the start of its attribute, and more than a pointer."""
+_ARRAY = 10
 
 
 class Guarded(io.RawIOBase):
@@ -33,6 +34,9 @@ class Guarded(io.RawIOBase):
         """Where the file's addresses count from."""
         self._file, self._position, self._may_point = file, 0, True
         self._heap = range(0)
+        self._has_text = False
+        self._unchecked: list[tuple[int, int]] = []
+        """What has been read of descriptions. Until one has a type of varying length, none needs a search."""
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         self._position = offset + (0, self._position, 1 << 62 if self.is_cut else self.size)[whence]
@@ -51,9 +55,8 @@ class Guarded(io.RawIOBase):
         if start not in self._heap:
             if view[: len(_HEAP)] == _HEAP:
                 self._check_heap(start)
-            elif self._may_point:  # with a margin, because a pointer may straddle two reads
-                margin = min(start, TEXT_POINTER.itemsize)
-                self._check_pointers(self.read_at(start - margin, len(view) + margin))
+            elif self._may_point:
+                self._check_description(start, len(view))
         self._position += len(view)
         return len(view)
 
@@ -70,13 +73,40 @@ class Guarded(io.RawIOBase):
         finally:
             self._may_point = True
 
-    def _check_pointers(self, data: bytes) -> None:
-        """HDF5 clears as much memory as a text's stated length, up to 4 GiB, before it looks for the text in its heap.
+    def _check_description(self, start: int, size: int) -> None:
+        """HDF5 clears as much memory as a text's stated length, up to 4 GiB, before it looks for the text."""
+        margin = min(start, _LOOK_BACK)  # what is sought may straddle two reads
+        data = self.read_at(start - margin, size + margin)
+        self._unchecked.append((start - margin, size + margin))
+        if _VARYING_TYPE.search(data):
+            self._has_text = True
+            for found in _ATTRIBUTE.finditer(data):
+                self._check_attribute(start - margin + found.start(), found[1][0], struct.unpack("<3H", found[2]))
+        while self._has_text and self._unchecked:
+            self._check_pointers(self.read_at(*self._unchecked.pop()))
 
-        Attributes do not tell where their pointers lie, so every offset is tried.
-        """
-        if any(int.from_bytes(length, "little") > self.size for length in _SINGLE_TEXT.findall(data)):
+    def _check_attribute(self, start: int, version: int, sizes: tuple[int, ...]) -> None:
+        """Its lengths show here even where the rest of their pointers is lost."""
+        padded = (size + -size % 8 * (version == 1) for size in sizes)
+        _, type_at, shape_at, values_at = accumulate(padded, initial=start + 8 + (version == 3))
+        kind, shape = (self.read_at(at, size) for at, size in zip((type_at, shape_at), sizes[1:], strict=True))
+        if len(kind) < 16 or len(shape) < 4:
+            return
+        element_bytes = int.from_bytes(kind[4:8], "little")
+        if kind[0] & 15 == _ARRAY:
+            kind = kind[12 + 8 * kind[8] if kind[0] >> 4 < 3 else 9 + 4 * kind[8] :]
+        lengths = shape[8 if shape[0] == 1 else 4 :][: 8 * shape[1]]
+        is_null = shape[0] == 2 and shape[3] == 2
+        if not _VARYING_TYPE.match(kind, 3) or len(lengths) != 8 * shape[1] or is_null:
+            return
+        size = element_bytes * math.prod(np.frombuffer(lengths, "<u8").tolist())
+        values = self.read_at(values_at, min(size, limits.RECORD_BYTES))
+        pointers = np.frombuffer(values, TEXT_POINTER, len(values) // TEXT_POINTER.itemsize)
+        if pointers["length"].max(initial=0) > min(self.size, limits.RECORD_BYTES):
             raise OSError(TOO_LONG)
+
+    def _check_pointers(self, data: bytes) -> None:
+        """Fill values and small datasets do not tell where their pointers lie, so every offset is tried."""
         found = np.ndarray(max(len(data) - TEXT_POINTER.itemsize + 1, 0), TEXT_POINTER, data, strides=(1,))
         suspect = (found["length"] > limits.RECORD_BYTES) & (found["item"] - 1 < 0xFFFF) & (found["heap"] < self.size)
         for index in np.flatnonzero(suspect).tolist():
@@ -90,7 +120,8 @@ class Guarded(io.RawIOBase):
         _, size = _HEAP_ITEM.unpack(self.read_at(start, _HEAP_ITEM.size).ljust(_HEAP_ITEM.size, b"\xff"))
         if start + size > self.size:
             raise OSError("a heap of text runs past the end of the file")
-        heap, position, step = self.read_at(start, size), _HEAP_ITEM.size, _HEAP_ITEM.size
+        heap, step = self.read_at(start, size), _HEAP_ITEM.size
+        position = _past_numbered_items(heap)
         last, unpack = size - step, _HEAP_ITEM.unpack_from
         while position <= last:
             number, length = unpack(heap, position)
@@ -98,3 +129,13 @@ class Guarded(io.RawIOBase):
                 raise OSError("a heap of text is damaged")
             position += step + (length + 7 & -8) if number else length
         self._heap = range(start, start + size)
+
+
+def _past_numbered_items(heap: bytes) -> int:
+    """Where the first item lies that does not directly follow the one numbered before it. Most do."""
+    words = np.frombuffer(heap, "<u8", len(heap) // 8).view(np.int64)
+    heads = np.flatnonzero((words[2:-1] > 0) & (words[2:-1] < 1 << 16)) + 2
+    nexts = heads + 2 + ((words[heads + 1] & 0xFFFFFFFF) + 7) // 8
+    is_followed = words.take(nexts, mode="clip") == words[heads] + 1
+    heads, nexts = np.append(heads[is_followed], -1), np.append(2, nexts[is_followed])
+    return 8 * int(nexts[np.argmax(heads != nexts)])

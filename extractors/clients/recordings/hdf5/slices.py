@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from functools import cache, partial
+from functools import lru_cache
 from typing import Any
 
 import h5py
@@ -21,11 +21,13 @@ class Storage:
     """A dataset's values. It is open only while it is read, because HDF5 takes kilobytes for each one that is."""
 
     def __init__(self, guard: Guarded, root: h5py.File, dataset: h5py.Dataset) -> None:
-        self._guard, self._open = guard, partial(root.__getitem__, dataset.ref)
-        self.dtype: np.dtype[Any] = dataset.dtype.base
+        dtype, is_as_in_numpy = _described(dataset.id.get_type().encode())
+        self.dtype: np.dtype[Any] = dtype.base
         # An array type gives further axes.
-        self.shape: tuple[int, ...] = (0,) if dataset.shape is None else dataset.shape + dataset.dtype.shape
-        self._offset: int | None = dataset.id.get_offset() if _is_as_in_numpy(dataset) else None
+        self.shape: tuple[int, ...] = (0,) if dataset.shape is None else dataset.shape + dtype.shape
+        self._offset: int | None = dataset.id.get_offset() if is_as_in_numpy else None
+        self._guard, self._root = guard, root
+        self._reference = None if self._offset is not None and len(self.shape) == 1 else dataset.ref
         self._slices: dict[int, Slices] = {}
 
     def read(self, axis: int, start: int, stop: int) -> Values:
@@ -35,7 +37,7 @@ class Storage:
             row_bytes = math.prod(self.shape[axis + 1 :]) * self.dtype.itemsize
             data = self._guard.read_at(self._offset + start * row_bytes, (stop - start) * row_bytes)
             return np.frombuffer(data, self.dtype).reshape(*self.shape[:axis], stop - start, *self.shape[axis + 1 :])
-        slices = self._slices.pop(axis, None) or Slices(self._guard, self._open(), axis)
+        slices = self._slices.pop(axis, None) or Slices(self._guard, self._root[self._reference], axis)
         if stop < self.shape[axis]:
             self._slices[axis] = slices
         return slices(start, stop)
@@ -52,7 +54,7 @@ class Slices:
         self._chunks: tuple[int, ...] = layout.get_chunk() if self._filters else ()
         self._grain = self._chunks[axis] if axis < len(self._chunks) else 1
         self._inflates = (
-            _is_as_in_numpy(dataset)
+            _described(dataset.id.get_type().encode())[1]
             and [code for code, *_ in self._filters] in _DEFLATED
             and math.prod(self._chunks) * self._dtype.itemsize >= _SMALLEST_DIRECT_CHUNK
         )
@@ -117,10 +119,8 @@ def filters_of(layout: Any) -> list[tuple[Any, ...]]:
     return [layout.get_filter(index) for index in range(layout.get_nfilters())]
 
 
-def _is_as_in_numpy(dataset: h5py.Dataset) -> bool:
-    return dataset.dtype.kind in "iuf" and bool(dataset.id.get_type() == _standard_type(dataset.dtype.str))
-
-
-@cache
-def _standard_type(dtype: str) -> Any:
-    return h5py.h5t.py_create(np.dtype(dtype))
+@lru_cache
+def _described(encoded_type: bytes) -> tuple[np.dtype[Any], bool]:
+    """Also whether its values are stored as NumPy holds them."""
+    stored = h5py.h5t.decode(encoded_type)
+    return stored.dtype, stored.dtype.kind in "iuf" and bool(stored == h5py.h5t.py_create(np.dtype(stored.dtype.str)))

@@ -68,6 +68,12 @@ class Tree:
 
     def problem(self, item: h5py.Dataset) -> str | None:
         """Why a dataset cannot be read."""
+        offset = item.id.get_offset() or 0
+        if (
+            offset > self._guard.base
+            and offset + math.prod(item.shape or ()) * item.id.get_type().get_size() <= self._size
+        ):
+            return None  # it lies in one piece within the file, which spares the slow questions below
         layout = item.id.get_create_plist()
         if layout.get_layout() == h5py.h5d.VIRTUAL or layout.get_external_count():
             return "its values are stored elsewhere"
