@@ -3,13 +3,15 @@
 import os
 import pickle
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
 
 from extractors.scratch import discard, scratch_file, writing
-from extractors.table.batch import Chunk
+from extractors.table.batch import Chunk, Rows
 
 _PADDING = 1024
 
@@ -39,6 +41,20 @@ class Spool:
 
     def close(self) -> None:
         discard(self._file)
+
+
+@dataclass
+class Shortcut:
+    """A chunk that gives the rows of `chunk` by calling `rows`. Only `chunk` is spooled."""
+
+    chunk: Callable[[], Rows]
+    rows: Callable[[], Rows]
+
+    def __call__(self) -> Rows:
+        return self.rows()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial, (self.chunk,)
 
 
 class _Pickler(pickle.Pickler):

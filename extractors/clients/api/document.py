@@ -1,8 +1,10 @@
 """A JSON answer, decoded only as far as it is looked into, so that its records stay the bytes that were sent."""
 
 import functools
+import itertools
 import json
 import re
+import secrets
 from collections.abc import Iterator
 from contextlib import suppress
 from decimal import Decimal
@@ -16,6 +18,10 @@ from extractors.formats.json.document import split_path
 Steps = tuple[str, ...]
 
 LINK_LISTS = ("links", "_links", "link")
+END_BYTES = 1 << 12
+LONG_BYTES = 16 * END_BYTES
+"""A longer document is first looked at from its ends."""
+_GAP = b'"%b"' % secrets.token_hex().encode()
 _MEMBERS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _ITEMS = msgspec.json.Decoder(list[msgspec.Raw])
 _EMPTY_LIST = re.compile(rb"\[\s*\]")
@@ -32,13 +38,28 @@ class Node:
         self.is_object, self.is_list, self.is_null = first == b"{", first == b"[", first == b"n"
 
     @classmethod
-    def of(cls, content: bytes) -> "Node | None":
-        """None unless `content` is one object or list in standard JSON."""
+    def of(cls, content: bytes, bulk: Steps = ()) -> "Node | None":
+        """None unless `content` is one object or list in standard JSON. `bulk` is where a long list is likely."""
         node = cls(content.strip())
+        with suppress(ValueError, RecursionError):
+            if bulk and len(content) > LONG_BYTES and (spliced := cls._around(content, bulk)):
+                return spliced
         with suppress(ValueError, RecursionError):
             if node.is_object or node.is_list:
                 len(node.members if node.is_object else node.items)
                 return node
+        return None
+
+    @classmethod
+    def _around(cls, content: bytes, path: Steps) -> "Node | None":
+        """The list and the rest are checked apart. Together, each step down to the list would scan it again."""
+        for start, end in _cuts(content[:END_BYTES], content[-END_BYTES:]):
+            end += len(content) - END_BYTES
+            document = cls.of(content[: start - 1] + _GAP + content[end + 1 :])
+            if document and (found := document.at(path)) and found.raw == _GAP:
+                found.raw, found.is_list = memoryview(content)[start - 1 : end + 1], True
+                found.items = _ITEMS.decode(found.raw)
+                return document if document.at(path) is found else None
         return None
 
     @classmethod
@@ -52,10 +73,7 @@ class Node:
     @classmethod
     def of_ends(cls, head: bytes, tail: bytes) -> "Node | None":
         """What lies around the long list of a document, from the document's first and last bytes."""
-        starts = [found.end() for found in re.finditer(rb"\[", head)][:_MOST_CUTS]
-        ends = [found.start() for found in re.finditer(rb"\]", tail)][-_MOST_CUTS:]
-        joined = sorted((head[:start] + tail[end:] for start in starts for end in ends), key=len, reverse=True)
-        return next(filter(None, map(cls.of, joined)), None)
+        return next(filter(None, (cls.of(head[:start] + tail[end:]) for start, end in _cuts(head, tail))), None)
 
     @functools.cached_property
     def members(self) -> dict[str, "Node"]:
@@ -112,6 +130,13 @@ class Node:
         for key, member in self.members.items() if depth else ():
             yield key
             yield from (f"{key}.{inner}" for inner in member.paths(depth - 1))
+
+
+def _cuts(head: bytes, tail: bytes) -> list[tuple[int, int]]:
+    """Where in `head` the items of a list may start, and where in `tail` they may end. The shortest list is first."""
+    starts = [found.end() for found in re.finditer(rb"\[", head)][:_MOST_CUTS]
+    ends = [found.start() for found in re.finditer(rb"\]", tail)][-_MOST_CUTS:]
+    return sorted(itertools.product(starts, ends), key=lambda cut: cut[1] - cut[0])
 
 
 @functools.lru_cache(maxsize=256)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from decimal import Decimal
+from functools import partial
 
 from extractors import limits
 from extractors.clients.api.document import LINK_LISTS, Node, Steps, steps_of
@@ -37,12 +38,15 @@ from extractors.formats.stream import Stream
 from extractors.formats.xml.choice import Choice, guess
 from extractors.table.batch import Batch, Chunk
 from extractors.table.flatten import to_batch
+from extractors.table.spool import Shortcut
 from extractors.table.text import as_text
 from extractors.table.time_names import is_time_name
 
 _NOT_RECORDS = ("errors", "warnings", "extensions", *LINK_LISTS)
 _SEPARATOR = re.compile(rb"\s*,\s*")
 _XML_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*<[?!A-Za-z_]")
+_JSON_LINES = re.compile(rb"\}\r?\n\{")
+_SAMPLE_BYTES = 1 << 16
 _MOST_KEPT_CELLS = 1 << 20
 
 
@@ -53,6 +57,8 @@ class PageReader:
         self._options, self._setting, self._allows_missing = options, path_setting, allows_missing
         self._is_graphql = is_graphql
         self._path = None if options.records_path is None else steps_of(options.records_path)
+        self._bulk: Steps = ()
+        """Where the last page had its records."""
         self._first_keys: set[str] | None = None
         self._first_remarks: set[str] = set()
         self._first_type: str | None = None
@@ -67,7 +73,7 @@ class PageReader:
             return None, False
         if len(content) < 16 and content.strip() == b"null":  # how some languages write a list with nothing in it
             return Node(b"[]"), True
-        if not options.encoding and (node := Node.of(content)) and _is_utf8(content):
+        if not options.encoding and (node := Node.of(content, self._bulk)) and _is_utf8(content):
             return node, True
         if not (stated or content.lstrip(b" \t\r\n\0\xef\xbb\xbf\xff\xfe")[:1] in (b"{", b"[")):
             return None, False
@@ -88,8 +94,8 @@ class PageReader:
                 return self._read_xml(page)
             return self._parsed(page, self._options.records_path)
         path = self._path if self._path is not None else self._only_list(page, document, is_paged)
-        if (path or page.path) and (sign := sign_of_a_part(document)):
-            raise SourceUnavailable(f"{page.where} gave only part of its result, as its {shown(sign)} shows.")
+        if path or page.path:
+            _require_the_whole_result(page, document)
         if path is None:
             self._parsed(page, None)
             if (found := document.at(page.path)) and len(found.items) != page.count:
@@ -104,12 +110,27 @@ class PageReader:
             self._parsed(page, ".".join(page.path) or ".")
         elif node.is_list:
             page.records, page.count = bytes(node.raw[1:-1]).strip(), len(node.items)
+            self._bulk = page.path
             separator = _SEPARATOR.match(page.records, len(node.items[0]))
             page.separator, page.last = separator[0] if separator else b",", Node(node.items[-1])
         else:
             page.records, page.count, page.last = bytes(node.raw), 1, node
         if page.count and self._first_keys is None:
             self._path, self._first_keys, self._first_remarks = path, set(document.members), remarks(document)
+        return page
+
+    def of_ends(self, head: Response, tail: bytes, count: int) -> Page:
+        """What lay around the records of an answer that was too large to hold."""
+        page, named = Page(head, count=count), self._options.records_path
+        if _is_xml(head):
+            from extractors.clients.api.xml_envelope import xml_envelope
+
+            choice = guess(Stream.of_bytes(page.where, head.content)) if named is None else Choice.named(named)
+            if choice.paths and (envelope := xml_envelope(head.content + tail, choice.tags)):
+                page.document, page.path = envelope.document, envelope.path or ()
+        elif has_envelope(head) and (document := Node.of_ends(head.content[: len(tail)].lstrip(), tail)):
+            page.document, page.path = document, steps_of(named or next((path for path, _ in document.lists()), ()))
+            _require_the_whole_result(page, document)
         return page
 
     def _require_the_first_type(self, page: Page) -> None:
@@ -244,16 +265,29 @@ class PageReader:
         def chunks() -> Iterable[Chunk]:
             return read_file(Stream.of_bytes(file_name(response), response.content), options)
 
-        kept, cells = [], 0
-        for batch in map(to_batch, chunks()):
+        kept: list[Chunk] = []
+        cells = 0
+        for chunk in chunks():
+            batch = to_batch(chunk)
             page.count += batch.rows + len(batch.rejects)
             page.last = batch if batch.rows else page.last
             if (cells := cells + batch.rows * len(batch.columns)) <= _MOST_KEPT_CELLS:
-                kept.append(batch)
+                kept.append(Shortcut(chunk, partial(to_batch, batch)) if callable(chunk) else batch)
         if page.count == 1 and records_path is None and _is_only_a_notice(page):
             raise self._no_records(page, may_be_a_record=True)
         page.chunks = chunks if cells > _MOST_KEPT_CELLS else lambda: kept
         return page
+
+
+def has_envelope(head: Response) -> bool:
+    """Whether the start of a large answer may be that of one document around its records."""
+    start = head.content[:_SAMPLE_BYTES].lstrip()
+    return _is_xml(head) or (start.startswith(b"{") and not _JSON_LINES.search(start))
+
+
+def _require_the_whole_result(page: Page, document: Node) -> None:
+    if sign := sign_of_a_part(document):
+        raise SourceUnavailable(f"{page.where} gave only part of its result, as its {shown(sign)} shows.")
 
 
 def _is_only_a_notice(page: Page) -> bool:

@@ -1,17 +1,15 @@
 """An API's endpoints as tables."""
 
-import re
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
-from extractors.clients.api.document import Node, steps_of
 from extractors.clients.api.endpoint import Endpoint
 from extractors.clients.api.page import Page
-from extractors.clients.api.page_reader import PageReader
+from extractors.clients.api.page_reader import PageReader, has_envelope
 from extractors.clients.api.paginators import PAGINATORS
-from extractors.clients.api.rows import page_chunks, with_placeholders
+from extractors.clients.api.rows import Census, page_chunks, with_placeholders
 from extractors.clients.api.settings import ApiSettings, Pagination
 from extractors.clients.api.signs import links
 from extractors.clients.api.tally import Tally
@@ -26,13 +24,11 @@ from extractors.formats.stream import Stream
 from extractors.limits import MIB
 from extractors.runtime.run import Run
 from extractors.table.batch import Chunk, Table
-from extractors.table.flatten import to_batch
 
 WHOLE_ANSWER_BYTES = 8 * MIB
 """With no paging set, a larger answer is streamed."""
 _CHUNKS_AHEAD = 4
 _END_BYTES = 1 << 16
-_JSON_LINES = re.compile(rb"\}\r?\n\{")
 
 
 @dataclass(frozen=True)
@@ -116,9 +112,8 @@ class _Reading:
 
     def _streamed(self, got: Download) -> Generator[Chunk, None, Page]:
         """Returns what lay around the records, and their number if the answer may hold a total to compare."""
-        head, tail, count = got.head.content[:_END_BYTES].lstrip(), b"", 0
-        has_envelope = head.startswith(b"{") and not _JSON_LINES.search(head)
-        counts = has_envelope or "total" in Page(got.head).signs
+        tail, census = b"", Census()
+        counts = has_envelope(got.head) or "total" in Page(got.head).signs
 
         def read(size: int) -> bytes:
             nonlocal tail
@@ -127,13 +122,8 @@ class _Reading:
             return data
 
         for chunk in read_file(Stream(got.stream.name, read), got.options(self._dialect.options)):
-            if counts:
-                chunk = to_batch(chunk)
-                count += chunk.rows + len(chunk.rejects)
-            yield chunk
-        document = Node.of_ends(head, tail) if has_envelope else None
-        lists = [path for path, _ in document.lists()] if document else []
-        return Page(got.head, document, steps_of(self._dialect.options.records_path or next(iter(lists), ())), count)
+            yield census.including(chunk) if counts else chunk
+        return self._reader.of_ends(got.head, tail, census.total())
 
     def _walk(self, position: Any, first: Page | None = None) -> Iterator[Chunk]:
         walk = Walk(self.client, self._paginator, self._reader, self._settings.concurrency, self.may_stop_early)

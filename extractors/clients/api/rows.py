@@ -1,6 +1,7 @@
 """Pages to chunks, which the core parses on its workers."""
 
 import bisect
+import itertools
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -23,6 +24,7 @@ from extractors.runtime.run import Run
 from extractors.table import arrays
 from extractors.table.batch import Batch, Chunk, Syntax, Written
 from extractors.table.flatten import to_batch
+from extractors.table.spool import Shortcut
 
 
 @dataclass
@@ -83,6 +85,30 @@ def _parse(data: bytes, pages: _Gathered) -> Batch:
 
 def _locate(inner: Any, rejected: list[int], pages: _Gathered, row: int) -> tuple[str, str | None]:
     return pages.position(row + bisect.bisect_right(rejected, row)), inner(row)[1]
+
+
+class Census:
+    """Counts the records of chunks as the core's workers parse them."""
+
+    def __init__(self) -> None:
+        self._numbers = itertools.count()
+        self._unparsed: dict[int, Chunk] = {}
+        self._counts: dict[int, int] = {}
+
+    def including(self, chunk: Chunk) -> Chunk:
+        self._unparsed[number := next(self._numbers)] = chunk
+        return Shortcut(chunk, partial(self._parse, number, chunk)) if callable(chunk) else self._parse(number, chunk)
+
+    def total(self) -> int:
+        for number, chunk in self._unparsed.copy().items():  # the last few, which the workers have yet to finish
+            self._parse(number, chunk)
+        return sum(self._counts.copy().values())
+
+    def _parse(self, number: int, chunk: Chunk) -> Batch:
+        batch = to_batch(chunk)
+        self._counts[number] = batch.rows + len(batch.rejects)
+        self._unparsed.pop(number, None)
+        return batch
 
 
 def with_placeholders(chunks: Iterable[Chunk], endpoint: Endpoint, slots: Iterable[str], run: Run) -> Iterator[Chunk]:

@@ -6,7 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
-from extractors.clients.api.document import Node
+from extractors.clients.api.document import END_BYTES, LONG_BYTES, Node
 from extractors.clients.api.page import Page
 from extractors.clients.api.page_reader import PageReader
 from extractors.clients.api.paginators import PageNumber, Paginator
@@ -26,7 +26,6 @@ from extractors.limits import MIB
 
 MOST_EMPTY_PAGES = 1000
 _BYTES_IN_FLIGHT = 32 * MIB
-_END_BYTES = 1 << 12
 
 
 class Walk:
@@ -142,8 +141,8 @@ class Walk:
         content, has_more_path = response.content, self._paginator.settings.has_more_path
         document = None
         if last.document:
-            is_long = len(content) > 4 * _END_BYTES
-            document = Node.of_ends(content[:_END_BYTES], content[-_END_BYTES:]) if is_long else Node.of(content)
+            is_long = len(content) > LONG_BYTES
+            document = Node.of_ends(content[:END_BYTES], content[-END_BYTES:]) if is_long else Node.of(content)
         ends = Page(response, document, last.path)
         if self.tally.outlook is Outlook.MORE:
             more = ends.find(has_more_path) if has_more_path else ends.signs.get("more")

@@ -2,6 +2,7 @@
 
 import gzip
 import itertools
+import time
 
 import pytest
 
@@ -152,3 +153,21 @@ def test_numbers_in_a_jobs_body_stay_numbers_with_all_their_digits(run_job, serv
     result = run_job('url: SERVER/r/{lat}\nparams: {lat: 48.12345678}\nbody: {lat: 48.12345678, v: 1.10, text: "1.10"}')
     assert server.requests[0].body == b'{"lat":48.12345678,"v":1.10,"text":"1.10"}'
     assert result.columns["lat"] == [48.12345678] * 25
+
+
+def test_the_response_format_outranks_the_media_type(run_job, server):
+    server.route("/r", Reply("- {id: 4}\n- {id: 5}\n", headers={"Content-Type": "text/csv"}))
+    assert run_job("url: SERVER/r\nresponse_format: yaml").columns["id"] == [4, 5]
+
+
+def test_the_method_and_the_response_path_are_the_jobs_own(run_job, server):
+    server.route("/r", {"found": DATA, "others": rows(1)})
+    assert run_job("url: SERVER/r\nmethod: put\nbody: {a: 1}\nresponse_path: others").columns["id"] == [0]
+    assert server.requests[0].method == "PUT"
+
+
+def test_a_page_delay_spaces_the_requests(run_job, server):
+    server.route("/r", by_offset(DATA))
+    started = time.monotonic()
+    run_job("url: SERVER/r\npagination: {strategy: offset, page_delay: 0.1}")
+    assert time.monotonic() - started >= 0.3

@@ -22,9 +22,19 @@ def page(ids, before="", after=""):
         '<resumptionToken cursor="0">abc</resumptionToken>',
     ],
 )
-def test_a_next_page_is_not_overlooked(fetch, server, sign):
+@pytest.mark.parametrize("held", [1 << 20, 100])
+def test_a_next_page_is_not_overlooked(fetch, server, sign, held, monkeypatch):
+    monkeypatch.setattr("extractors.clients.api.reading.WHOLE_ANSWER_BYTES", held)
     with pytest.raises(InvalidConfig, match="has more pages"):
         fetch(server.route("/r", page([1, 2], after=sign)), records_path="item")
+
+
+def test_a_streamed_answer_is_held_to_its_total(fetch, server, monkeypatch):
+    monkeypatch.setattr("extractors.clients.api.reading.WHOLE_ANSWER_BYTES", 1000)
+    ids = list(range(30_000))
+    assert fetch(server.route("/r", page(ids, "<total>30000</total>"))).columns["id"] == ids
+    with pytest.raises(InvalidConfig, match="as its 'total' shows"):
+        fetch(server.route("/r", page(ids, after="<total>30001</total>")))
 
 
 @pytest.mark.parametrize("named", [{}, {"records_path": "item"}])
