@@ -230,7 +230,7 @@ class Facebook(Provider):
             facebook_ads.convert,
             {"account_id": "act_42", "start": "2024-05-01", "end": "2024-06-01"},
         )
-        self.rows, self.most_days, self.largest_page = [], 1000, 500
+        self.rows, self.most_days, self.largest_page, self.usage = [], 1000, 500, {}
 
     def add(self, date, actions=None, **fields):
         row = {"date_start": date, "date_stop": date, "campaign_id": "23850000000000001", "campaign_name": "Spring"}
@@ -263,7 +263,8 @@ class Facebook(Provider):
             return self.error(1, "Please reduce the amount of data you're asking for, then retry your request")
         found, start = [row for row in self.rows if first <= row["date_start"] <= last], int(query.get("after", 0))
         more = {"next": f"{self.server.url}/never?access_token={TOKEN}"} if start + 2 < len(found) else {}
-        return {"data": found[start : start + 2], "paging": {"cursors": {"after": str(start + 2)}, **more}}
+        page = {"data": found[start : start + 2], "paging": {"cursors": {"after": str(start + 2)}, **more}}
+        return Reply(page, headers=self.usage)
 
 
 class Analytics(Google):
@@ -319,6 +320,8 @@ class Sheets(Google):
         if isinstance(value, tuple):
             number_format = dict(zip(("type", "pattern"), value[1:], strict=False))
             return Sheets.cell(value[0]) | {"effectiveFormat": {"numberFormat": number_format}}
+        if callable(value):  # a formula
+            return Sheets.cell(value()) | {"userEnteredValue": {"formulaValue": "=RAND()"}}
         kind = {bool: "boolValue", str: "stringValue"}.get(type(value), "numberValue")
         return {} if value is None else {"effectiveValue": value if isinstance(value, dict) else {kind: value}}
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from itertools import chain, islice
 from typing import Annotated, Any, NoReturn, TypeVar
 
 import msgspec
@@ -42,6 +43,11 @@ class ApiSettings(Settings, TransportSettings):
 
 def concurrently(fetch: Callable[[T], R], items: Iterable[T], at_once: int) -> Iterator[R]:
     return map(fetch, items) if at_once == 1 else ordered_map(fetch, items, at_once)
+
+
+def side_by_side(listings: Iterable[Iterator[T]], at_once: int, most_held: int) -> Iterator[T]:
+    """The items of each listing in turn. One that is longer than `most_held` is finished in its turn, and not held."""
+    return chain.from_iterable(concurrently(lambda rest: chain(list(islice(rest, most_held)), rest), listings, at_once))
 
 
 def decoded(response: Response, kind: type[T]) -> T:

@@ -49,6 +49,14 @@ class Days:
     def __str__(self) -> str:
         return str(self.first) if self.first == self.last else f"{self.first} to {self.last}"
 
+    @property
+    def count(self) -> int:
+        return (self.last - self.first).days + 1
+
+    def parts(self, length: int) -> Iterator["Days"]:
+        firsts = (self.first + timedelta(offset) for offset in range(0, self.count, length))
+        return (Days(first, min(first + timedelta(length - 1), self.last)) for first in firsts)
+
     def halves(self) -> tuple["Days", "Days"]:
         middle = self.first + timedelta((self.last - self.first).days // 2)
         return Days(self.first, middle), Days(middle + timedelta(1), self.last)

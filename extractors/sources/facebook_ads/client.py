@@ -21,6 +21,9 @@ _STATED_WAITS = [
     ("x-business-use-case-usage", "estimated_time_to_regain_access", 60),
     ("x-ad-account-usage", "reset_time_duration", 1),
 ]
+_USAGE_HEADERS = ("x-fb-ads-insights-throttle", "x-ad-account-usage", "x-business-use-case-usage", "x-app-usage")
+_PERCENT_USED = re.compile(r'"(?:\w+_util_pct|call_count|total_cputime|total_time)"\s*:\s*([0-9]+)')
+_MOST_PERCENT_USED = 50
 _ADVICE = "Check TOKEN, and that it has the ads_read permission for the account."
 
 
@@ -54,6 +57,12 @@ class FacebookAdsSettings(BusinessSettings):
 def build_client(settings: FacebookAdsSettings, run: Run) -> Client:
     """The token goes in a header, and so is in no URL that a log might hold."""
     return Client(settings, run, settings.url, Bearer(settings.token), partial(_inspect, settings), _ADVICE)
+
+
+def is_near_a_limit(response: Response) -> bool:
+    """Each answer says how much of each rate limit is used. Requests sent together use it up sooner."""
+    usage = "".join(response.headers.get(name, "") for name in _USAGE_HEADERS)
+    return any(float(percent) >= _MOST_PERCENT_USED for percent in _PERCENT_USED.findall(usage))
 
 
 def _inspect(settings: FacebookAdsSettings, response: Response) -> None:

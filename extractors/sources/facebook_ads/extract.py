@@ -2,22 +2,26 @@
 
 import datetime
 import hmac
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Iterable, Iterator, Mapping
 from decimal import Decimal
+from itertools import chain
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from extractors.clients.business.api import PageTokens, decoded
+from extractors.clients.business.api import PageTokens, decoded, side_by_side
 from extractors.clients.business.spans import Days, Span, account_zone, midnight
 from extractors.clients.business.table import Finite, Int64, Payload, Row
 from extractors.clients.business.window import Account, windowed_table
 from extractors.clients.http import Client, Request, Response
 from extractors.runtime.redaction import add_secret
 from extractors.runtime.run import Run
-from extractors.sources.facebook_ads.client import FacebookAdsSettings, TooMuchData, build_client
+from extractors.sources.facebook_ads.client import FacebookAdsSettings, TooMuchData, build_client, is_near_a_limit
 from extractors.table.batch import Table
 
 _PAGE_SIZE = 500
+_PART_PAGES = 3
+_MOST_PART_ROWS = 10_000
 # Without this, what archived and deleted campaigns spent would be left out.
 _STATUSES = ["ACTIVE", "ARCHIVED", "DELETED", "IN_PROCESS", "PAUSED", "WITH_ISSUES"]
 # One event is listed under several types. The first group that is present holds the total.
@@ -83,6 +87,22 @@ class _Page(Payload, frozen=True):
 
 
 def fetch(client: Client, settings: FacebookAdsSettings, days: Days) -> Iterator[Raw]:
+    """Each page leads to the next, so days that fill several pages are cut into parts that are listed side by side."""
+
+    def rows(pages: Iterable[_Page]) -> Iterator[Raw]:
+        return (raw for page in pages for raw in page.data)
+
+    pages = _pages(client, settings, days)
+    first = next(pages)
+    if not first.paging.next or days.count == 1 or settings.at_once == 1 or client.pacer.pushed_back:
+        return rows(chain([first], pages))
+    # Rows come in no promised order, so those of the first page are asked for again.
+    days_on_a_page = len({raw.date_start for raw in first.data}) or days.count
+    parts = days.parts(min(days_on_a_page * _PART_PAGES, math.ceil(days.count / settings.at_once)))
+    return side_by_side((rows(_pages(client, settings, part)) for part in parts), settings.at_once, _MOST_PART_ROWS)
+
+
+def _pages(client: Client, settings: FacebookAdsSettings, days: Days) -> Iterator[_Page]:
     """Asks for fewer days, or else smaller pages, for as long as the API finds the request too large."""
     params: dict[str, Any] = {
         "level": "campaign",
@@ -103,12 +123,12 @@ def fetch(client: Client, settings: FacebookAdsSettings, days: Days) -> Iterator
                 raise
             params["limit"] //= 2
             continue
-        yield from page.data
+        yield page
         if not page.paging.next:
             return
         params["after"] = tokens.follow(page.paging.cursors.after)
     for half in days.halves():
-        yield from fetch(client, settings, half)
+        yield from _pages(client, settings, half)
 
 
 def parse(raw: Raw, account_id: str, currency: str, zone: ZoneInfo) -> Record:
@@ -155,4 +175,7 @@ def _get(client: Client, settings: FacebookAdsSettings, path: str, params: Mappi
     if settings.app_secret:
         key, token = (secret.get_secret_value().strip().encode() for secret in (settings.app_secret, settings.token))
         add_secret(proof := hmac.digest(key, token, "sha256").hex())
-    return client.fetch(Request(settings.url + path, params={**params, "appsecret_proof": proof}))
+    response = client.fetch(Request(settings.url + path, params={**params, "appsecret_proof": proof}))
+    if is_near_a_limit(response):
+        client.pacer.pushed_back = True
+    return response

@@ -69,9 +69,11 @@ class Area:
         return f"'{title}'!{first}:{cell_name(self.rows.stop, self.columns.stop)}"
 
     def pages(self) -> Iterator["Area"]:
-        if self.columns:
+        """Each but the first starts with the last row of the one before."""
+        if self.columns and self.rows:
             height = max(_CELLS_PER_PAGE // len(self.columns), 1)
-            yield from (replace(self, rows=self.rows[top : top + height]) for top in range(0, len(self.rows), height))
+            tops = range(0, max(len(self.rows) - 1, 1), height)
+            yield from (replace(self, rows=self.rows[top : top + height + 1]) for top in tops)
 
 
 def areas(book: Spreadsheet, settings: GoogleSheetsSettings) -> list[Area]:

@@ -3,24 +3,30 @@
 They come from the grid and not from the `values` endpoint, where a date's serial looks like any other number.
 """
 
-from collections.abc import Iterator
-from itertools import chain, repeat
+import functools
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import starmap, zip_longest
+
+import numpy as np
 
 from extractors.clients.business.api import concurrently, decoded
 from extractors.clients.business.google import COMPACT
 from extractors.clients.business.spans import account_zone
-from extractors.clients.business.table import GoogleMessage, Payload
+from extractors.clients.business.table import GoogleMessage
 from extractors.clients.http import Client, Request, Response
 from extractors.errors import AmbiguousInput, NoData, SourceUnavailable, listed, shown
-from extractors.formats.workbook.values import Serial, grid_chunks
+from extractors.formats.workbook.cells import BOOLEAN, DATE, DATETIME, DURATION, NUMBER, TEXT, TIME, Cells, string_table
+from extractors.formats.workbook.sheet import Sheet, sheet_chunks
 from extractors.runtime.run import Run
 from extractors.sources.google_sheets.areas import SPREADSHEET_FIELDS, Area, Spreadsheet, areas
 from extractors.sources.google_sheets.client import GoogleSheetsSettings, build_client
+from extractors.table import arrays
 from extractors.table.batch import Table
 from extractors.table.cursor import Cursor
 
 _CELL_FIELDS = "sheets.data.rowData.values(effectiveValue,effectiveFormat.numberFormat)"
-_MOST_AT_ONCE = 2  # a page can be 15 MB, and a user may ask for only 60 a minute
+_FORMULA_FIELDS = "sheets.data.rowData.values.userEnteredValue.formulaValue"
 _ERRORS = {
     **{"N_A": "#N/A", "DIVIDE_BY_ZERO": "#DIV/0!", "NULL_VALUE": "#NULL!", "VALUE": "#VALUE!"},
     **{"REF": "#REF!", "NAME": "#NAME?", "NUM": "#NUM!"},
@@ -36,6 +42,7 @@ class ExtendedValue(GoogleMessage, frozen=True):
     string_value: str | None = None
     bool_value: bool | None = None
     error_value: ErrorValue | None = None
+    formula_value: str | None = None
 
 
 class NumberFormat(GoogleMessage, frozen=True):
@@ -48,20 +55,15 @@ class CellFormat(GoogleMessage, frozen=True):
 
 
 class Cell(GoogleMessage, frozen=True):
-    effective_value: ExtendedValue | None = None
-    effective_format: CellFormat | None = None
+    effective_value: ExtendedValue = ExtendedValue()
+    effective_format: CellFormat = CellFormat()
+    user_entered_value: ExtendedValue = ExtendedValue()
 
 
 class Raw(GoogleMessage, frozen=True):
     """A row, without the empty cells at its end."""
 
     values: tuple[Cell, ...] = ()
-
-
-class Record(Payload, frozen=True):
-    """A row's values. Its columns are known only once the header has been found."""
-
-    cells: tuple[object, ...]
 
 
 class _Grid(GoogleMessage, frozen=True):
@@ -76,21 +78,34 @@ class _Page(GoogleMessage, frozen=True):
     sheets: tuple[_SheetData, ...] = ()
 
 
-def fetch(client: Client, settings: GoogleSheetsSettings, area: Area, at_once: int = 1) -> Iterator[Raw]:
-    """Every row of the area, the empty ones too."""
+def fetch(client: Client, settings: GoogleSheetsSettings, area: Area, at_once: int) -> Iterator[tuple[list[Raw], int]]:
+    """Runs of rows, each with the number of its first. Pages overlap by a row, which shows if the rows have moved."""
+    seam = None
+    for page, answer in concurrently(lambda page: (page, _get(client, settings, page)), area.pages(), at_once):
+        raws = _rows(answer)
+        raws += [Raw()] * (len(page.rows) - len(raws))
+        if seam is None:
+            yield raws, page.rows.start + 1
+        else:
+            _require_unmoved(client, settings, replace(page, rows=page.rows[:1]), seam, raws[0])
+            yield raws[1:], page.rows.start + 2
+        seam = raws[-1]
 
-    def cells_of(page: Area) -> tuple[Area, Response]:
-        return page, client.fetch(
-            Request(settings.url, params={"ranges": str(page), "fields": _CELL_FIELDS, **COMPACT})
-        )
 
-    for page, answer in concurrently(cells_of, area.pages(), at_once):
-        rows = [raw for sheet in decoded(answer, _Page).sheets for grid in sheet.data for raw in grid.row_data]
-        yield from chain(rows, repeat(Raw(), len(page.rows) - len(rows)))
-
-
-def parse(raw: Raw) -> Record:
-    return Record(cells=tuple(map(_value, raw.values)))
+def parse(raws: Sequence[Raw], first_row: int) -> Cells:
+    """Each step is one pass over all cells, which is several times quicker than a call for each."""
+    widths = np.array([len(raw.values) for raw in raws], np.int64)
+    rows = np.repeat(np.arange(len(raws)) + first_row, widths)
+    columns = np.arange(len(rows)) - np.repeat(np.cumsum(widths) - widths, widths) + 1
+    cells = [cell for raw in raws for cell in raw.values]
+    numbers = np.array([cell.effective_value.number_value for cell in cells], np.float64)
+    formats = [cell.effective_format.number_format for cell in cells]
+    kinds = np.frombuffer(bytes([_kind(shown_as) if shown_as else NUMBER for shown_as in formats]), np.uint8).copy()
+    is_other = np.isnan(numbers)
+    others = [cells[index].effective_value for index in np.flatnonzero(is_other).tolist()]
+    kinds[is_other] = [TEXT if value.bool_value is None else BOOLEAN for value in others]
+    text = arrays.scatter(string_table([value.string_value or _as_text(value) for value in others]), is_other)
+    return Cells(rows, columns, kinds, text, numbers).without_empty_text()
 
 
 def extract(settings: GoogleSheetsSettings, run: Run) -> Iterator[Table]:
@@ -102,18 +117,40 @@ def extract(settings: GoogleSheetsSettings, run: Run) -> Iterator[Table]:
             window = settings.start, settings.end
             column, remembering = settings.cursor_column, run.state.is_kept
             run.cursor = Cursor(column, run.state.cursor, window, settings.lookback, zone, remembering)
-        raws = fetch(client, settings, area, min(settings.at_once, _MOST_AT_ONCE))
-        rows = chain(repeat((), area.rows.start), (parse(raw).cells for raw in raws))
-        yield Table(area.sheet, grid_chunks(area.sheet, rows, settings.header_row), overrides={"timezone": zone})
+        pieces = starmap(parse, fetch(client, settings, area, settings.at_once))
+        chunks = sheet_chunks(Sheet(area.sheet), pieces, settings.header_row)
+        yield Table(area.sheet, chunks, overrides={"timezone": zone})
+
+
+def _get(client: Client, settings: GoogleSheetsSettings, area: Area, fields: str = _CELL_FIELDS) -> Response:
+    return client.fetch(Request(settings.url, params={"ranges": str(area), "fields": fields, **COMPACT}))
+
+
+def _rows(answer: Response) -> list[Raw]:
+    """Without the empty ones at the end."""
+    return [raw for sheet in decoded(answer, _Page).sheets for grid in sheet.data for raw in grid.row_data]
+
+
+def _require_unmoved(client: Client, settings: GoogleSheetsSettings, row: Area, before: Raw, after: Raw) -> None:
+    """A formula such as NOW() may give another value each time."""
+    pairs = enumerate(zip_longest(before.values, after.values, fillvalue=Cell()))
+    if changed := {column for column, (old, new) in pairs if old.effective_value != new.effective_value}:
+        entered = (cell for raw in _rows(_get(client, settings, row, _FORMULA_FIELDS)) for cell in raw.values)
+        if changed - {column for column, cell in enumerate(entered) if cell.user_entered_value.formula_value}:
+            raise SourceUnavailable(
+                f"Row {row.rows.stop:,} of {shown(row.sheet)} changed while the sheet was being read, so rows could be "
+                "missed or repeated. Run the job again."
+            )
+
+
+def _has_data(client: Client, settings: GoogleSheetsSettings, area: Area) -> bool:
+    raws = (raw for page in area.pages() for raw in _rows(_get(client, settings, page)))
+    return any(cell.effective_value != ExtendedValue() for raw in raws for cell in raw.values)
 
 
 def _only_one_with_data(client: Client, settings: GoogleSheetsSettings, candidates: list[Area]) -> Area:
     if len(candidates) > 1:
-        candidates = [
-            area
-            for area in candidates
-            if any(cell.effective_value for raw in fetch(client, settings, area) for cell in raw.values)
-        ]
+        candidates = [area for area in candidates if _has_data(client, settings, area)]
     if len(candidates) > 1:
         raise AmbiguousInput(f"The sheets {listed(area.sheet for area in candidates)} hold data. Set SHEET to one.")
     if not candidates:
@@ -121,20 +158,16 @@ def _only_one_with_data(client: Client, settings: GoogleSheetsSettings, candidat
     return candidates[0]
 
 
-def _value(cell: Cell) -> object:
-    if (value := cell.effective_value) is None:
-        return None
+def _as_text(value: ExtendedValue) -> str:
     if value.error_value:
         if value.error_value.type == "LOADING":
             raise SourceUnavailable("A formula in the sheet is still loading. Run the job again.")
         return _ERRORS.get(value.error_value.type, "#ERROR!")
-    if (number := value.number_value) is None:
-        return value.string_value if value.bool_value is None else value.bool_value
-    match cell.effective_format and cell.effective_format.number_format:
-        case NumberFormat(type="DATE"):
-            return Serial(number, "date")
-        case NumberFormat(type="DATE_TIME"):
-            return Serial(number, "datetime")
-        case NumberFormat(type="TIME", pattern=pattern):
-            return Serial(number, "duration" if any(f"[{unit}" in pattern.lower() for unit in "hms") else "time")
-    return int(number) if number.is_integer() and abs(number) <= 2**53 else number
+    return "" if value.bool_value is None else str(int(value.bool_value))
+
+
+@functools.lru_cache(maxsize=256)
+def _kind(shown_as: NumberFormat) -> int:
+    if shown_as.type == "TIME":
+        return DURATION if any(f"[{unit}" in shown_as.pattern.lower() for unit in "hms") else TIME
+    return {"DATE": DATE, "DATE_TIME": DATETIME}.get(shown_as.type, NUMBER)

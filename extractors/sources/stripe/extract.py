@@ -4,14 +4,14 @@ from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import partial
-from itertools import chain, islice, pairwise
+from itertools import islice, pairwise, starmap
 from typing import Any, Generic, TypeVar
 from urllib.parse import quote
 from zoneinfo import ZoneInfo
 
 from msgspec.structs import asdict
 
-from extractors.clients.business.api import PageTokens, concurrently, decoded
+from extractors.clients.business.api import PageTokens, decoded, side_by_side
 from extractors.clients.business.spans import DAY, Span
 from extractors.clients.business.table import Int64, Payload, Row
 from extractors.clients.business.window import Account, windowed_table
@@ -119,10 +119,6 @@ def fetch(client: Client, settings: StripeSettings, span: Span) -> Iterator[Raw]
         params = {"created[gte]": part.start, "created[lt]": part.end, "expand[]": "data.balance_transaction"}
         return _listed(client, settings, "charges", params, _Page[Raw], after)
 
-    def begun(part: Span, after: str | None) -> Iterator[Raw]:
-        """A part that is busier than foretold is finished in its turn, and not held in memory."""
-        return chain(list(islice(rest := charges(part, after), _MOST_PART_CHARGES)), rest)
-
     while span.start < span.end:
         listing = charges(span)
         yield from (page := list(islice(listing, _PAGE_SIZE)))
@@ -133,7 +129,7 @@ def fetch(client: Client, settings: StripeSettings, span: Span) -> Iterator[Raw]
         seconds = max((page[0].created - last.created + 1) * _PART_CHARGES // _PAGE_SIZE, 1)
         edges = [*range(last.created + 1, span.start, -seconds)[: _PARTS + 1], span.start][: _PARTS + 1]
         parts = [(Span(start, end), last.id if end > last.created else None) for end, start in pairwise(edges)]
-        yield from chain.from_iterable(concurrently(lambda part: begun(*part), parts, settings.at_once))
+        yield from side_by_side(starmap(charges, parts), settings.at_once, _MOST_PART_CHARGES)
         span = Span(span.start, edges[-1])
 
 

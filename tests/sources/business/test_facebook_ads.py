@@ -81,6 +81,38 @@ def test_a_request_that_is_too_large_is_made_smaller(facebook, limit):
     assert facebook.run(end="2024-05-12").columns["date"] == days
 
 
+def spans_asked(facebook):
+    firsts = (seen.query for seen in facebook.server.requests if "after" not in seen.query)
+    ranges = (json.loads(query["time_range"]) for query in firsts if "time_range" in query)
+    return sorted((int(days["since"][-2:]), int(days["until"][-2:])) for days in ranges)
+
+
+@pytest.mark.parametrize("by_campaign", [False, True])
+def test_days_that_fill_several_pages_are_listed_in_parts_and_each_row_comes_once(facebook, by_campaign):
+    rows = [(f"2024-05-{day:02}", campaign) for day in range(1, 8) for campaign in "789"]
+    for day, campaign in sorted(rows, key=lambda row: row[by_campaign]):
+        facebook.add(day, campaign_id=campaign)
+    columns = facebook.run(end="2024-05-08").columns
+    assert sorted(zip(columns["date"], columns["campaign_id"], strict=True)) == rows
+    assert spans_asked(facebook) == [(1, 2), (1, 7), (3, 4), (5, 6), (7, 7)]
+
+
+@pytest.mark.parametrize(
+    ("settings", "usage"),
+    [
+        ({"concurrency": 1}, {}),
+        ({}, {"X-FB-Ads-Insights-Throttle": '{"app_id_util_pct":2.5,"acc_id_util_pct":61.25}'}),
+        ({}, {"X-Business-Use-Case-Usage": '{"42":[{"call_count":1,"total_cputime":50}]}'}),
+    ],
+)
+def test_near_a_rate_limit_the_days_are_one_listing(facebook, settings, usage):
+    for day in range(1, 8):
+        facebook.add(f"2024-05-{day:02}")
+    facebook.usage = usage
+    assert facebook.run(end="2024-05-08", **settings).table.num_rows == 7
+    assert spans_asked(facebook) == [(1, 7)]
+
+
 def test_the_token_is_in_no_address_and_no_log(facebook, caplog):
     caplog.set_level(logging.DEBUG)
     for day in ("01", "02", "03"):

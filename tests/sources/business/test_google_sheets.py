@@ -1,3 +1,5 @@
+import itertools
+
 import pytest
 
 from extractors import errors
@@ -54,6 +56,29 @@ def test_rows_after_an_empty_page_are_read(sheets, monkeypatch):
     monkeypatch.setattr(areas, "_CELLS_PER_PAGE", 26 * 3)
     sheets.sheets = {"Log": [*log(2), *[[]] * 36, [berlin(9), 9, "last"]]}
     assert sheets.run().columns["note"] == [None, None, "last"]
+
+
+@pytest.mark.parametrize("cells", [26, 26 * 3, 26 * 39])
+def test_each_row_comes_once_though_pages_overlap_and_a_formula_keeps_changing(sheets, monkeypatch, cells):
+    monkeypatch.setattr(areas, "_CELLS_PER_PAGE", cells)
+    header, *rows = log(39)
+    sheets.sheets = {"Log": [header, *([*row, itertools.count().__next__] for row in rows)]}
+    assert sheets.run().columns["psi"] == list(range(39))
+
+
+@pytest.mark.parametrize("change", [lambda rows: rows.pop(1), lambda rows: rows.insert(1, [berlin(99), 99])])
+def test_rows_that_move_between_two_pages_fail_the_run(sheets, monkeypatch, change):
+    monkeypatch.setattr(areas, "_CELLS_PER_PAGE", 26 * 5)
+    sheets.sheets, plain = {"Log": log(20)}, sheets.answer
+
+    def answer(seen):
+        if seen.query.get("ranges") == "'Log'!A6:Z11":
+            change(sheets.sheets["Log"])
+        return plain(seen)
+
+    monkeypatch.setattr(sheets, "answer", answer)
+    with pytest.raises(errors.SourceUnavailable, match="Row 6 of 'Log' changed while"):
+        sheets.run(concurrency=1)
 
 
 @pytest.mark.parametrize(
