@@ -13,6 +13,7 @@ from extractors.clients.http.faults import answer, retry_after, status_error
 from extractors.errors import InvalidConfig, MalformedInput
 from extractors.model import Shared
 from extractors.parallel import ordered_map
+from extractors.runtime.run import Run
 from extractors.runtime.settings import Settings
 
 T = TypeVar("T")
@@ -39,6 +40,10 @@ class ApiSettings(Settings, TransportSettings):
     def at_once(self) -> int:
         """A run that may want only a few rows spends no quota on more."""
         return 1 if self.max_records else self.concurrency
+
+    def at_once_in(self, run: Run) -> int:
+        """For a source whose first rows would otherwise wait for many requests, which a check has no use for."""
+        return self.at_once if run.output_dir or run.acknowledges else 1
 
 
 def concurrently(fetch: Callable[[T], R], items: Iterable[T], at_once: int) -> Iterator[R]:

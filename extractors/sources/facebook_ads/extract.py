@@ -86,7 +86,7 @@ class _Page(Payload, frozen=True):
     paging: _Paging = _Paging()
 
 
-def fetch(client: Client, settings: FacebookAdsSettings, days: Days) -> Iterator[Raw]:
+def fetch(client: Client, settings: FacebookAdsSettings, days: Days, at_once: int) -> Iterator[Raw]:
     """Each page leads to the next, so days that fill several pages are cut into parts that are listed side by side."""
 
     def rows(pages: Iterable[_Page]) -> Iterator[Raw]:
@@ -94,12 +94,12 @@ def fetch(client: Client, settings: FacebookAdsSettings, days: Days) -> Iterator
 
     pages = _pages(client, settings, days)
     first = next(pages)
-    if not first.paging.next or days.count == 1 or settings.at_once == 1 or client.pacer.pushed_back:
+    if not first.paging.next or days.count == 1 or at_once == 1 or client.pacer.pushed_back:
         return rows(chain([first], pages))
     # Rows come in no promised order, so those of the first page are asked for again.
     days_on_a_page = len({raw.date_start for raw in first.data}) or days.count
-    parts = days.parts(min(days_on_a_page * _PART_PAGES, math.ceil(days.count / settings.at_once)))
-    return side_by_side((rows(_pages(client, settings, part)) for part in parts), settings.at_once, _MOST_PART_ROWS)
+    parts = days.parts(min(days_on_a_page * _PART_PAGES, math.ceil(days.count / at_once)))
+    return side_by_side((rows(_pages(client, settings, part)) for part in parts), at_once, _MOST_PART_ROWS)
 
 
 def _pages(client: Client, settings: FacebookAdsSettings, days: Days) -> Iterator[_Page]:
@@ -154,7 +154,8 @@ def parse(raw: Raw, account_id: str, currency: str, zone: ZoneInfo) -> Record:
 def extract(settings: FacebookAdsSettings, run: Run) -> Iterator[Table]:
     def records(span: Span) -> Iterator[Record]:
         if days := span.days(zone):
-            yield from (parse(raw, settings.account_id, found.currency, zone) for raw in fetch(client, settings, days))
+            raws = fetch(client, settings, days, settings.at_once_in(run))
+            yield from (parse(raw, settings.account_id, found.currency, zone) for raw in raws)
 
     with build_client(settings, run) as client:
         found = decoded(_get(client, settings, "", {"fields": "currency,timezone_name"}), _AdAccount)

@@ -117,7 +117,7 @@ def extract(settings: GoogleSheetsSettings, run: Run) -> Iterator[Table]:
             window = settings.start, settings.end
             column, remembering = settings.cursor_column, run.state.is_kept
             run.cursor = Cursor(column, run.state.cursor, window, settings.lookback, zone, remembering)
-        pieces = starmap(parse, fetch(client, settings, area, settings.at_once))
+        pieces = starmap(parse, fetch(client, settings, area, settings.at_once_in(run)))
         chunks = sheet_chunks(Sheet(area.sheet), pieces, settings.header_row)
         yield Table(area.sheet, chunks, overrides={"timezone": zone})
 

@@ -5,6 +5,10 @@ import logging
 import pytest
 
 from extractors import errors
+from extractors.runtime.checking import check_job
+from extractors.runtime.environment import Environment
+from extractors.runtime.job import Job
+from extractors.sources import facebook_ads
 from extractors.testing import AuthConformance
 from tests.support.business import TOKEN, Facebook, days_ago, iso
 from tests.support.files import at
@@ -111,6 +115,13 @@ def test_near_a_rate_limit_the_days_are_one_listing(facebook, settings, usage):
     facebook.usage = usage
     assert facebook.run(end="2024-05-08", **settings).table.num_rows == 7
     assert spans_asked(facebook) == [(1, 7)]
+
+
+def test_a_check_asks_for_no_parts(facebook):
+    for day in range(1, 8):
+        facebook.add(f"2024-05-{day:02}")
+    assert check_job(Job(facebook_ads.SOURCE, None, facebook.job, Environment({}), dry=True))
+    assert spans_asked(facebook) == [(1, 31)]
 
 
 def test_the_token_is_in_no_address_and_no_log(facebook, caplog):
