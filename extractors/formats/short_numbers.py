@@ -20,7 +20,7 @@ _WORD = 8
 LONGEST = 2 * _WORD - 1
 _ZERO = ord("0")
 _MINUS = ord("-") ^ _ZERO
-_FIRST_BYTES = (np.tri(LONGEST + 2, 2 * _WORD, -1, np.uint8) * np.uint8(255)).view("<u8")
+_FIRST_BYTES = [(np.tri(LONGEST + 2, size, -1, np.uint8) * np.uint8(255)).view("<u8") for size in (_WORD, 2 * _WORD)]
 _POWERS = np.array([float(10**power) for power in range(2 * _WORD, -1, -1)])
 
 
@@ -59,9 +59,9 @@ class ShortNumbers:
         words = self._windows[word_count - 1][starts].view("<u8").reshape(-1, word_count)
         digits, size = words.view(np.uint8), _WORD * word_count
         digits ^= _ZERO
-        words &= _FIRST_BYTES[:, :word_count].take(lengths, axis=0)
+        words &= _FIRST_BYTES[word_count - 1].take(lengths, axis=0)
         head = words[:, 0].astype(np.uint16)
-        first, second = head.astype(np.uint8), (head >> 8).astype(np.uint8)
+        first = head.astype(np.uint8)
         filled = lengths != len(self._null)
         if self._null:
             filled |= words[:, 0] != int.from_bytes(bytes(byte ^ _ZERO for byte in self._null), "little")
@@ -70,7 +70,7 @@ class ShortNumbers:
         digits *= is_digit.view(np.uint8)  # the sign and the mark count as zeros
 
         negative, marked = first == _MINUS, mark_at < lengths
-        zero_first = (first == 0) | (negative & (second == 0))
+        zero_first = (first == 0) | (head == _MINUS)
         signs, marks = negative.view(np.uint8), marked.view(np.uint8)
         whole_digits, decimals = mark_at - signs, lengths - mark_at - marks
         other = (_count_true(is_digit) + signs + marks != size) | (lengths > LONGEST) | (whole_digits == 0)

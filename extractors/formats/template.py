@@ -5,16 +5,25 @@ Every literal of every record is checked, so that a block either matches wholly 
 
 import functools
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from extractors.formats.spans import is_any
 from extractors.table.arrays import Bytes, Ints
 
 
+class Spans(NamedTuple):
+    """One row for each value of the template, one column for each record."""
+
+    starts: Ints
+    ends: Ints
+
+
 def find_values(
     data: bytes, literals: Sequence[bytes], separator: bytes, find_anchors: Callable[[Bytes], Ints]
-) -> list[tuple[Ints, Ints]] | None:
+) -> Spans | None:
     """The starts and ends of each value, where `data` is records of `literals[0] value literals[1] ... literals[-1]`
     joined by `separator`, which may follow the last too. No value may hold an anchor, and each literal but the last
     must."""
@@ -25,20 +34,19 @@ def find_values(
     found, per_record = find_anchors(np.frombuffer(data, np.uint8, end)), sum(map(len, offsets))
     if not len(found) or (len(found) + len(offsets[-1])) % per_record:
         return None
-    literal_starts, column = [], 0
-    for literal_offsets in offsets[:-2]:
-        literal_starts.append(found[column::per_record] - literal_offsets[0])
-        column += len(literal_offsets)
+    # One row for each literal, one column for each record.
+    literal_starts = np.empty((len(literals), (len(found) + len(offsets[-1])) // per_record), np.int64)
+    anchors = sliding_window_view(found, per_record - len(offsets[-1]))[::per_record].T
+    counts = list(map(len, offsets[:-2]))
+    firsts = anchors[: len(counts)] if max(counts) == 1 else anchors[np.cumsum([0, *counts[:-1]])]
+    np.subtract(firsts, [own[:1] for own in offsets[:-2]], out=literal_starts[:-1])
     joint = literals[-1] + separator
-    literal_starts.append(np.append(literal_starts[0][1:] - len(joint), end - len(literals[-1])))
-    checks = [*zip(literals[1:-1], literal_starts[1:-1], strict=True), (joint + literals[0], literal_starts[-1][:-1])]
-    if literal_starts[0][0] or not all(stands_at(data, literal, starts) for literal, starts in checks):
+    literal_starts[-1, :-1], literal_starts[-1, -1] = literal_starts[0, 1:] - len(joint), end - len(literals[-1])
+    starts, ends = literal_starts[:-1] + [[len(literal)] for literal in literals[:-1]], literal_starts[1:]
+    if literal_starts[0, 0] or (starts > ends).any():
         return None
-    spans = [
-        (starts + len(literal), ends)
-        for literal, starts, ends in zip(literals, literal_starts, literal_starts[1:], strict=False)
-    ]
-    return None if any((starts > ends).any() for starts, ends in spans) else spans
+    checks = [*zip(literals[1:-1], literal_starts[1:-1], strict=True), (joint + literals[0], literal_starts[-1, :-1])]
+    return Spans(starts, ends) if all(stands_at(data, literal, places) for literal, places in checks) else None
 
 
 @functools.cache

@@ -59,29 +59,28 @@ def uniform_columns(data: bytes, in_list: bool) -> tuple[dict[str, Column], int]
     spans = find_values(data, literals, separator[0], _key_ends) if is_likely else None
     if spans is None:
         return None
-    found: dict[int, Written | None] = {**_number_columns(data, spans)}
+    found: dict[int, Written | None] = {**_number_columns(data, *spans)}
     columns: dict[str, Column] = {}
     for column_name, hole in _holes_by_name(literals).items():
-        if not (column := found.get(hole) or _column(data, *spans[hole])):
+        if not (column := found.get(hole) or _column(data, spans.starts[hole], spans.ends[hole])):
             return None
         columns[column_name] = column
-    return columns, len(spans[0][0])
+    return columns, spans.starts.shape[1]
 
 
-def _number_columns(data: bytes, spans: list[tuple[Ints, Ints]]) -> dict[int, ReadInPlace]:
-    short = ShortNumbers(data, null=_NULL)
+def _number_columns(data: bytes, starts: Ints, ends: Ints) -> dict[int, ReadInPlace]:
+    short, (width, count) = ShortNumbers(data, null=_NULL), starts.shape
 
     def read(holes: Ints, rows: slice = slice(None)) -> Values:
-        starts, lengths = (np.array([spans[hole][side][rows] for hole in holes.tolist()]) for side in (0, 1))
-        lengths -= starts
-        return short.read(starts, lengths)
+        chosen, lengths = starts[holes, rows], ends[holes, rows]
+        lengths -= chosen
+        return short.read(chosen, lengths)
 
     def cut(hole: int) -> pa.Array:
-        is_null = np.frombuffer(data, np.uint8).take(spans[hole][0]) == _NULL[0]
-        return arrays.nullify(arrays.slices(data, *spans[hole]), is_null)
+        is_null = np.frombuffer(data, np.uint8).take(starts[hole]) == _NULL[0]
+        return arrays.nullify(arrays.slices(data, starts[hole], ends[hole]), is_null)
 
-    count = len(spans[0][0])
-    return number_columns(read, cut, likely_columns(read, len(spans), count), count, Syntax.JSON, ".")
+    return number_columns(read, cut, likely_columns(read, width, count), count, Syntax.JSON, ".")
 
 
 def _key_ends(values: Bytes) -> Ints:
