@@ -34,7 +34,7 @@ class Fetcher(Generic[T]):
             self._room.release()
             yield item[0]
 
-    def stop(self) -> bool:
+    def stop(self, seconds: float | None = CANCEL_SECONDS) -> bool:
         """Whether the thread has let go of the connection. Closing one that is in use could crash its driver."""
         self._stopping = True
         if self._thread.is_alive():
@@ -42,7 +42,7 @@ class Fetcher(Generic[T]):
                 with suppress(Exception):  # the connection may be gone already
                     self._cancel()
             self._room.release()
-            self._thread.join(CANCEL_SECONDS)
+            self._thread.join(seconds)
         return not self._thread.is_alive()
 
     def _fetch(self) -> None:

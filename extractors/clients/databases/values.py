@@ -32,8 +32,8 @@ def block_bytes(columns: int) -> int:
 class Wire:
     """Bytes, read at many positions at once."""
 
-    def __init__(self, data: bytes | bytearray | memoryview) -> None:
-        self.data = b"".join((data, bytes(24)))  # so that a row may be probed for a field that it leaves out
+    def __init__(self, *parts: bytes | bytearray | memoryview) -> None:
+        self.data = b"".join((*parts, bytes(24)))  # so that a row may be probed for a field that it leaves out
         self.bytes = np.frombuffer(self.data, np.uint8)
 
     def read(self, positions: Ints, dtype: str) -> NDArray[Any]:

@@ -26,7 +26,7 @@ def read(settings: AthenaSettings, run: Run) -> Iterator[Table]:
     aws = Aws(settings, run)
     if execution := execute(athena := aws.client("athena"), settings, run):
         leave_unparsed(athena, "GetQueryResults")
-        yield Table("athena", partial(_chunks, aws, athena, execution, settings, run), live=True)
+        yield Table("athena", partial(_chunks, aws, athena, execution, settings, run), live=True, restartable=True)
 
 
 def check(settings: AthenaSettings, run: Run) -> str:

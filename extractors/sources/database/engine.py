@@ -48,6 +48,8 @@ class Engine(ABC):
 
     title: ClassVar[str]
     dialect: Dialect
+    restarts: ClassVar[bool] = True
+    """Whether `rows` can be stopped and begun again in the same transaction."""
 
     def __init__(self, address: Address, settings: DatabaseSettings, run: Run) -> None:
         self.address, self.settings, self.run = address, settings, run
@@ -74,8 +76,8 @@ class Engine(ABC):
         """The same rows in the same order, for the FROM clause of another. None where it cannot stand there."""
         return statement
 
-    def can_reread(self, table: str) -> bool:
-        """Whether scanning it again is cheap and gives the same rows, so that they need no scratch space."""
+    def can_reread(self, statement: Statement) -> bool:
+        """Whether running it again is cheap and gives the same rows, so that they need no scratch space."""
         return False
 
     def settled(self, statement: Statement, column: str) -> Statement | None:

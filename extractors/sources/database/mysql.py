@@ -53,6 +53,7 @@ _BY_NUMBER: dict[int, type[ExtractionError]] = {
 
 class MySql(Engine):
     title = "MySQL"
+    restarts = False  # to cancel is to hang up
     dialect = Dialect(
         quoted=rf"""'(?:[^'\\]|\\.|'')*+'|"(?:[^"\\]|\\.|"")*+"|{_BACKTICKS}""",
         comment=r"(?:--(?=\s|$)|#)[^\n]*|/\*.*?\*/",
@@ -91,7 +92,9 @@ class MySql(Engine):
         is_sorted = re.search(r"\border by\b(?!.*\b(limit|offset|fetch|for|lock)\b)", statement.outline)
         return Statement.of(statement, f"LIMIT {_ALL_ROWS}") if is_sorted and self._is_mariadb else statement
 
-    def can_reread(self, table: str) -> bool:
+    def can_reread(self, statement: Statement) -> bool:
+        if not (table := statement.scanned_table):
+            return False
         with self._connection.cursor() as cursor, suppress(pymysql.OperationalError):  # a login may be refused this
             cursor.execute(f"SHOW CREATE TABLE {table}")
             return "\n) ENGINE=InnoDB " in cursor.fetchall()[0][1]

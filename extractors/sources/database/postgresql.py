@@ -79,6 +79,7 @@ class PostgreSql(Engine):
 
     def connect(self, tunnel: Endpoint | None, cleanup: ExitStack) -> None:
         self._connection = cleanup.enter_context(closing(log_in(self.address, tunnel, self.run)))
+        self._has_read = False
         self._begin()
 
     def describe(self, statement: Statement) -> list[Field]:
@@ -92,7 +93,9 @@ class PostgreSql(Engine):
         return [Field(c.name, _KINDS.get(types[c.type_code], Kind.OTHER), types[c.type_code]) for c in columns]
 
     def rows(self, statement: Statement, fields: Sequence[Field]) -> Iterator[Chunk]:
-        if (table := statement.scanned_table) and self.can_reread(table):
+        self._execute("ROLLBACK TO reading" if self._has_read else "SAVEPOINT reading")  # a cancel spoils the rest
+        self._has_read = True
+        if self.can_reread(statement):
             self._set(_SAME_ORDER_EACH_TIME)
         names = [f"c{index}" for index in range(len(fields))]
         columns = ", ".join(map(selected, names, fields))
@@ -100,9 +103,9 @@ class PostgreSql(Engine):
         for data, starts in copied(self._connection, query, block_bytes(len(fields))):
             yield partial(decode, data, starts, fields, self.settings.keep_types)
 
-    def can_reread(self, table: str) -> bool:
+    def can_reread(self, statement: Statement) -> bool:
         stored = "SELECT FROM pg_catalog.pg_class WHERE oid = to_regclass($1) AND relkind IN ('r', 'm')"
-        return self._execute(stored, table).rowcount > 0
+        return bool(table := statement.scanned_table) and self._execute(stored, table).rowcount > 0
 
     def settled(self, statement: Statement, column: str) -> Statement | None:
         """A transaction draws its ids before it commits, so only those that are open now can still add lower ones."""

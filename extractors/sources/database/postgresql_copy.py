@@ -2,7 +2,9 @@
 
 import selectors
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -24,10 +26,17 @@ def copied(connection: psycopg.Connection[Any], query: str, block_bytes: int) ->
     with selectors.DefaultSelector() as selector, connection.cursor().copy(command.encode()):
         selector.register(libpq.socket, selectors.EVENT_READ)
         header, wait = _HEADER_BYTES, partial(selector.select, _WAIT_SECONDS)
-        for data, sizes in _messages(libpq, wait, block_bytes):
-            edges, header = np.maximum(np.cumsum([0, *sizes]), header), 0
-            if len(starts := edges[:-1][np.diff(edges) > _TRAILER_BYTES]):
-                yield data, starts
+        blocks = _messages(libpq, wait, block_bytes)
+        try:
+            for data, sizes in blocks:
+                edges, header = np.maximum(np.cumsum([0, *sizes]), header), 0
+                if len(starts := edges[:-1][np.diff(edges) > _TRAILER_BYTES]):
+                    yield data, starts
+        except GeneratorExit:  # the caller has cancelled the query, and may want the connection for another
+            with suppress(psycopg.Error):
+                deque(blocks, 0)
+                _finish(libpq, wait)
+            raise
         _finish(libpq, wait)
 
 

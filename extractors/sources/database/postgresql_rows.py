@@ -1,9 +1,13 @@
 """Rows of PostgreSQL's binary COPY to columns, by stepping through all the rows of a block at once."""
 
 from collections.abc import Sequence
+from itertools import groupby
+from operator import attrgetter
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from extractors.clients.databases import values
 from extractors.clients.databases.values import Wire
@@ -35,20 +39,37 @@ def selected(column: str, field: Field) -> str:
 
 def decode(data: bytearray, starts: Ints, fields: Sequence[Field], keep_types: bool) -> Batch:
     wire, ends = Wire(data), starts + _COUNT_BYTES
-    columns: dict[str, Column] = {}
-    for name, field in zip(output_names(fields), fields, strict=True):
-        starts = ends + _LENGTH_BYTES
-        if dtype := _FIXED.get(field.type):
-            valid, numbers = wire.bytes[ends] == 0, wire.read(starts, dtype)  # a null's length is -1
-            nulls = None if valid.all() else valid
-            ends = starts + (numbers.itemsize if nulls is None else valid * numbers.itemsize)
-            is_time = field.type in _TIMES
-            columns[name] = _moments(numbers, valid, field.type) if is_time else arrays.from_numpy(numbers, nulls)
-        else:
-            lengths = wire.read(ends, ">i4")
-            ends = starts + np.maximum(lengths, 0)
-            columns[name] = _variable(arrays.nullify(wire.binary(starts, ends), lengths < 0), field, keep_types)
-    return Batch(columns, len(starts))
+    columns: list[Column] = []
+    for kind, group in groupby(fields, attrgetter("type")):
+        alike, dtype = list(group), _FIXED.get(kind)
+        if dtype and kind not in _TIMES and (filled := _filled_run(wire, ends, dtype, len(alike))) is not None:
+            columns += map(arrays.from_numpy, filled)
+            ends = ends + len(alike) * (_LENGTH_BYTES + filled.itemsize)
+            continue
+        for field in alike:
+            starts = ends + _LENGTH_BYTES
+            if dtype:
+                valid, numbers = wire.bytes[ends] == 0, wire.read(starts, dtype)  # a null's length is -1
+                nulls = None if valid.all() else valid
+                ends = starts + (numbers.itemsize if nulls is None else valid * numbers.itemsize)
+                columns.append(_moments(numbers, valid, kind) if kind in _TIMES else arrays.from_numpy(numbers, nulls))
+            else:
+                lengths = wire.read(ends, ">i4")
+                ends = starts + np.maximum(lengths, 0)
+                columns.append(_variable(arrays.nullify(wire.binary(starts, ends), lengths < 0), field, keep_types))
+    return Batch(dict(zip(output_names(fields), columns, strict=True)), len(ends))
+
+
+def _filled_run(wire: Wire, positions: Ints, dtype: str, count: int) -> NDArray[Any] | None:
+    """Neighbouring columns of one type, all at once. None if they hold a null, which moves those after it."""
+    cell = np.dtype([("length", ">i4"), ("value", dtype)])
+    size = count * cell.itemsize
+    if count == 1 or positions[-1] + size > len(wire.data) or wire.bytes[positions[0] :][: size : cell.itemsize].any():
+        return None
+    cells = wire.read(positions, f"V{size}").view(cell).reshape(-1, count)
+    if cells.view(np.uint8)[:, :: cell.itemsize].any():
+        return None
+    return np.ascontiguousarray(cells["value"].T, np.dtype(dtype).newbyteorder("="))
 
 
 def _variable(raw: pa.Array, field: Field, keep_types: bool) -> Column:

@@ -10,7 +10,7 @@ from pathlib import Path
 from extractors.clients import ssh
 from extractors.clients.databases.bounds import watch_for_late_rows
 from extractors.clients.databases.fetching import Fetcher
-from extractors.errors import ExtractionError, InvalidConfig, RequestRejected, SourceUnavailable, listed
+from extractors.errors import ExtractionError, InvalidConfig, RequestRejected, listed
 from extractors.runtime.run import Run
 from extractors.sources.database.address import address_of
 from extractors.sources.database.engine import Engine, Field, output_names
@@ -26,9 +26,8 @@ def read(settings: DatabaseSettings, run: Run) -> Iterator[Table]:
         engine, name, statement, fields = _prepare(settings, run, cleanup)
         with _explained(engine):
             narrowed = narrow(statement, fields, engine)
-            table = narrowed.statement.scanned_table
             # To stop a query early, as MAX_RECORDS does, may end its snapshot.
-            can_reread = table and not settings.max_records and engine.can_reread(table)
+            can_reread = not settings.max_records and engine.can_reread(narrowed.statement)
 
         def chunks() -> Iterator[Chunk]:
             with _explained(engine):
@@ -38,13 +37,19 @@ def read(settings: DatabaseSettings, run: Run) -> Iterator[Table]:
         fetchers: list[Fetcher[Chunk]] = []
 
         def fetch() -> Iterable[Chunk]:
-            if fetchers and not fetchers[-1].stop():
-                raise SourceUnavailable(f"{engine.title} at {engine.address} stopped answering.")
+            if fetchers:
+                fetchers[-1].stop(seconds=None)
             fetchers.append(Fetcher(chunks(), engine.cancel))
             return fetchers[-1]
 
         try:
-            yield Table(name, fetch if can_reread else fetch(), live=True, ordered_by_cursor=narrowed.ordered_by_cursor)
+            yield Table(
+                name,
+                fetch if can_reread else fetch(),
+                live=True,
+                ordered_by_cursor=narrowed.ordered_by_cursor,
+                restartable=can_reread and engine.restarts,
+            )
         finally:
             if fetchers and not fetchers[-1].stop():
                 cleanup.pop_all()

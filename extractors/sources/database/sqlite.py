@@ -1,4 +1,4 @@
-"""SQLite files: a whole table from its pages, and any other query through ADBC."""
+"""SQLite files: the rows of one table from its pages, and any other query through ADBC."""
 
 import os
 import re
@@ -36,10 +36,15 @@ from extractors.sources.database.sqlite_pages import Pages
 from extractors.sources.database.sqlite_records import Stored
 from extractors.sources.database.statement import QUOTED_NAME, STRING, Dialect, Statement
 from extractors.table import arrays
-from extractors.table.batch import Chunk
+from extractors.table.arrays import Ints
+from extractors.table.batch import Batch, Chunk
 
 _SAMPLED_ROWS = 1000
 _MOST_BATCH_ROWS = 32_768
+_IDS_AT_ONCE = 1 << 17
+_BATCH_ROWS = "adbc.sqlite.query.batch_rows"
+_ROW_ID = "_rowid_"
+_BY_ROW_ID = re.compile(r"SCAN (?!.* USING ).*|SEARCH \S+ USING INTEGER PRIMARY KEY \(rowid[<>].*")
 _WAL_MODE = b"\2\2"
 _REAL_TYPE = re.compile("(?!.*(INT|CHAR|CLOB|TEXT|BLOB)).*(REAL|FLOA|DOUB).*", re.DOTALL)
 _ISO_TIME = "[0-9][0-9][0-9][0-9]-[0-9][0-9]-[0-9][0-9]*"
@@ -105,22 +110,38 @@ class Sqlite(Engine):
         return status.st_size, status.st_mtime_ns
 
     def _chunks(self, statement: Statement, fields: Sequence[Field]) -> Iterator[Chunk]:
-        table = statement.scanned_table if self._held_version and self._encoding == "UTF-8" else None
-        if table and (root := self._root_page(table)) and (stored := self._stored(table, root, fields)):
-            for ids, records in Pages(self._file).records(root):
-                yield partial(sqlite_records.decode, ids, records, stored)
-            return
         query, bound, names = statement.text(), _bound(statement), output_names(fields)
+        table, clause = statement.filtered_table or (statement.scanned_table, "")
+        root = self._root_page(table) if table and self._held_version and self._encoding == "UTF-8" else None
+        choosing = f"SELECT {_ROW_ID} FROM {table} NOT INDEXED {clause}"
+        is_in_order = root and (not clause or all(self._goes_by_row_id(text, bound) for text in (query, choosing)))
+        if table and root and is_in_order and (stored := self._stored(table, root, fields)):
+            yield Batch(dict.fromkeys(names, pa.nulls(0)), 0)
+            for wanted in self._row_ids(choosing, bound) if clause else [None]:
+                for ids, records in Pages(self._file).records(root, wanted):
+                    yield partial(sqlite_records.decode, ids, records, stored)
+            return
         sampling = sqlite_rows.sampling(query, len(fields), _SAMPLED_ROWS)
         sample = sqlite_rows.Sample.of(*self._adbc.fetch(sampling, bound)[0])
         rows = min(values.CHUNK_BYTES // sample.row_bytes + 2, _MOST_BATCH_ROWS) + 1  # one for the row of examples
-        options = {"adbc.sqlite.query.batch_rows": str(rows)}
+        options = {_BATCH_ROWS: str(rows)}
         with self._adbc.reader(sqlite_rows.selecting(query, sample.types), bound, options) as reader:
             for index, batch in enumerate(reader):
                 yield partial(sqlite_rows.decode, batch.slice(0 if index else 1), names, self._encoding)
 
-    def can_reread(self, table: str) -> bool:
-        return bool(self._root_page(table))
+    def _goes_by_row_id(self, query: str, bound: Sequence[pa.Array]) -> bool:
+        """An index would give the rows in its own order."""
+        first_step = self._adbc.fetch(f"EXPLAIN QUERY PLAN {query}", bound)[0][-1]
+        return bool(_BY_ROW_ID.fullmatch(first_step))
+
+    def _row_ids(self, query: str, bound: Sequence[pa.Array]) -> Iterator[Ints]:
+        with self._adbc.reader(query, bound, {_BATCH_ROWS: str(_IDS_AT_ONCE)}) as reader:
+            yield from (arrays.to_numpy(batch.column(0)) for batch in reader if batch.num_rows)
+
+    def can_reread(self, statement: Statement) -> bool:
+        table, clause = statement.filtered_table or (statement.scanned_table, "")
+        may_vary = re.search(r"\(|current_", clause, re.I)  # as random() and datetime('now') do
+        return bool(table and not may_vary and self._root_page(table))
 
     def sorts_as_the_cursor(self, statement: Statement, column: str, kind: Kind) -> bool:
         """True of numbers, and of ISO 8601 times that are all spelled alike and have the same offset."""
@@ -175,7 +196,7 @@ class Sqlite(Engine):
             "SELECT name, upper(type), pk, coalesce(dflt_value, 'NULL'), hidden FROM pragma_table_xinfo(?)",
             _named(table),
         )
-        if any(is_generated for *_, is_generated in columns):
+        if any(is_generated or name.lower() == _ROW_ID for name, *_, is_generated in columns):
             return None
         is_indexed = self._adbc.fetch("SELECT 1 FROM pragma_index_list(?) WHERE origin = 'pk'", _named(table))
         stored = {

@@ -49,30 +49,47 @@ class Pages:
         self._usable = self._size - header[20]
         self._count = self._unread = os.fstat(self._file).st_size // self._size
 
-    def records(self, root: int) -> Iterator[tuple[Ints, pa.Array]]:
-        """Blocks of row ids, in rising order, and their records."""
-        leaves = self._leaves(root, 0)
-        while block := b"".join(islice(leaves, CHUNK_BYTES // self._size)):
-            yield from self._records(Wire(block), np.arange(0, len(block), self._size))
+    def records(self, root: int, wanted: Ints | None = None) -> Iterator[tuple[Ints, pa.Array]]:
+        """Blocks of row ids, in rising order, and their records: all of them, or those of these rising ids."""
+        leaves, found = self._leaves(root, wanted, 0), 0
+        while len(numbers := np.fromiter(islice(leaves, CHUNK_BYTES // self._size), np.int64)):
+            runs = np.split(numbers, np.flatnonzero(np.diff(numbers) != 1) + 1)
+            wire = Wire(*(self._read(int(run[0]), len(run)) for run in runs))
+            for ids, records in self._records(wire, np.arange(len(numbers)) * self._size, wanted):
+                found += len(ids)
+                yield ids, records
+        require(wanted is None or found == len(wanted))
 
-    def _page(self, number: int) -> bytes:
-        self._unread -= 1  # a sound file links to no page twice
-        require(1 < number <= self._count and self._unread >= 0)
-        page = os.pread(self._file, self._size, (number - 1) * self._size)
-        if len(page) < self._size:
+    def _read(self, first: int, count: int = 1) -> bytes:
+        self._unread -= count  # a sound file links to no page twice
+        require(1 < first <= self._count - count + 1 and self._unread >= 0)
+        pages = os.pread(self._file, count * self._size, (first - 1) * self._size)
+        if len(pages) < count * self._size:
             raise SourceUnavailable("The SQLite file shrank while it was being read.")
-        return page
+        return pages
 
-    def _leaves(self, number: int, level: int) -> Iterator[bytes]:
-        page = self._page(number)
-        if page[0] == _LEAF:
-            yield page
+    def _leaves(self, number: int, wanted: Ints | None, level: int) -> Iterator[int]:
+        if self._is_leaf(number):
+            yield number
             return
-        require(page[0] == _BRANCH and level < _MOST_LEVELS)
-        wire = Wire(page)
+        wire = Wire(self._read(number))
+        require(wire.data[0] == _BRANCH and level < _MOST_LEVELS)
         cells = self._cells(wire, np.zeros(1, np.int64), _BRANCH_HEADER)
-        for child in wire.read(np.append(cells, _BRANCH_HEADER - _LINK), ">u4").tolist():
-            yield from self._leaves(child, level + 1)
+        children = wire.read(np.append(cells, _BRANCH_HEADER - _LINK), ">u4")
+        if wanted is not None:  # each cell gives the highest id under its child
+            edges = np.r_[0, np.searchsorted(wanted, varints(wire, cells + _LINK)[0], "right"), len(wanted)]
+            places = np.flatnonzero(np.diff(edges) > 0)
+        else:
+            places = np.arange(len(children))
+        if self._is_leaf(int(children[0])):  # then all are
+            yield from children[places].tolist()
+            return
+        for place in places:
+            share = None if wanted is None else wanted[edges[place] : edges[place + 1]]
+            yield from self._leaves(int(children[place]), share, level + 1)
+
+    def _is_leaf(self, number: int) -> bool:
+        return number > 1 and os.pread(self._file, 1, (number - 1) * self._size) == bytes([_LEAF])
 
     def _cells(self, wire: Wire, pages: Ints, header: int) -> Ints:
         counts = wire.read(pages + 3, ">u2").astype(np.int64)
@@ -83,12 +100,19 @@ class Pages:
         cells: Ints = np.repeat(pages, counts) + offsets
         return cells
 
-    def _records(self, wire: Wire, pages: Ints) -> Iterator[tuple[Ints, pa.Array]]:
+    def _records(self, wire: Wire, pages: Ints, wanted: Ints | None) -> Iterator[tuple[Ints, pa.Array]]:
+        require((wire.bytes[pages] == _LEAF).all())
         if not len(cells := self._cells(wire, pages, _LEAF_HEADER)):
             return
         sizes, after = varints(wire, cells)
         ids, starts = varints(wire, after)
         require(((sizes > 0) & (sizes < 2**31)).all() and (ids[1:] > ids[:-1]).all())
+        if wanted is not None:
+            near = wanted[np.searchsorted(wanted, ids[0]) : np.searchsorted(wanted, ids[-1], "right")]
+            if not np.array_equal(near, ids):
+                kept = np.searchsorted(ids, near)
+                require(len(kept) and np.array_equal(ids[kept], near))
+                cells, sizes, ids, starts = cells[kept], sizes[kept], near, starts[kept]
         spills = sizes > self._usable - 35
         ends = starts + (np.where(spills, self._kept_of_long(sizes), sizes) if spills.any() else sizes)
         require((ends + _LINK * spills - (cells & -self._size) <= self._usable).all())
@@ -114,6 +138,6 @@ class Pages:
         yield leaves[start:end]
         link = leaves[end : end + _LINK]
         for missing in range(size - (end - start), 0, _LINK - self._usable):
-            page = self._page(int.from_bytes(link))
+            page = self._read(int.from_bytes(link))
             link = page[:_LINK]
             yield page[_LINK : min(_LINK + missing, self._usable)]

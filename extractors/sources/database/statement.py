@@ -22,6 +22,7 @@ _NAME = r'(?:(?!(?:null|current_\w+)\b)[^\W\d]\w*|"[^"]+"|`[^`]+`)'
 _PLAIN_SCAN = re.compile(
     rf"\s*select\s+(?!distinct\b)(?:\*|{_NAME}(?:\s*,\s*{_NAME})*)\s+from\s+((?:{_NAME}\.)?{_NAME})\s*", re.I
 )
+_LATER_CLAUSES = {"group", "having", "window", "order", "limit", "union", "intersect", "except"}
 _PLACEHOLDER = r"%\((?P<name>[^()\s]+)\)s"
 _DB_API_TEXT = r"(?:[^%]|%%)*+"
 
@@ -84,6 +85,14 @@ class Statement:
         """The table or view, as written, if all that this does is select columns of it."""
         scan = _PLAIN_SCAN.fullmatch(self.text())
         return scan[1] if scan else None
+
+    @property
+    def filtered_table(self) -> tuple[str, str] | None:
+        """The table as written, and the WHERE clause, if that is all that this adds to selecting columns of it."""
+        scan = _PLAIN_SCAN.match(text := self.text())
+        if not scan or not re.match(r"where\b", clause := text[scan.end() :], re.I):
+            return None
+        return (scan[1], clause) if self.outline and _LATER_CLAUSES.isdisjoint(self.outline.split()) else None
 
     def shared_text(self, placeholder: Callable[[int], str]) -> str:
         places = self.first_places

@@ -149,13 +149,13 @@ def test_each_type_of_value_survives_late_among_each_other(tmp_path, monkeypatch
     assert run(convert, tmp_path / "out", source=file.path, query=query).columns["v"] == expected
 
 
-def from_pages_and_by_sql(path, columns="*"):
+def from_pages_and_by_sql(path, columns="*", where=""):
     """Each fails if it takes the other's way."""
     found = []
     for unused, order in ((sqlite_rows, ""), (sqlite_records, " order by _rowid_")):
         with pytest.MonkeyPatch.context() as patch:
             patch.delattr(unused, "decode")
-            job = {"source": path, "query": f"select {columns} from t{order}", "timestamp_column": "@now"}
+            job = {"source": path, "query": f"select {columns} from t {where}{order}", "timestamp_column": "@now"}
             found.append(run(convert, path.parent / "out", **job).table.drop(["timestamp"]).to_pydict())
     return found
 
@@ -177,7 +177,7 @@ def test_pages_give_what_sql_gives(tmp_path_factory, data, page_size, key_type, 
     with closing(sqlite3.connect(path, isolation_level=None)) as connection:
         connection.executescript(f"pragma page_size = {page_size}; create table t (n {key_type} primary key{columns})")
         connection.executemany(f"insert into t values (?{', ?' * len(types)})", rows)
-    from_pages, by_sql = from_pages_and_by_sql(path)
+    from_pages, by_sql = from_pages_and_by_sql(path, where=data.draw(st.sampled_from(["", "where n % 3"])))
     assert from_pages == by_sql
 
 
@@ -202,6 +202,35 @@ def test_a_worn_table_and_a_choice_of_its_columns(worn):
     for columns in ("*", "later, n"):
         from_pages, by_sql = from_pages_and_by_sql(worn.path, columns)
         assert (list(from_pages.items()), len(from_pages["n"])) == (list(by_sql.items()), 2573)
+
+
+@pytest.mark.parametrize(
+    "condition", ["psi >= 0", "n % 3 = 1", "n % 401 = 0 or later", "n > 2900", "(length(note) > 1150)", "psi < 0"]
+)
+def test_a_filter_picks_its_rows_from_the_pages(worn, monkeypatch, condition):
+    monkeypatch.setattr("extractors.sources.database.sqlite._IDS_AT_ONCE", 500)
+    monkeypatch.setattr(sqlite_pages, "CHUNK_BYTES", 1 << 16)
+    from_pages, by_sql = from_pages_and_by_sql(worn.path, "note, n", f"where {condition}")
+    assert from_pages == by_sql
+    assert from_pages["n"] == [n for (n,) in worn.execute(f"select n from t where {condition}")]
+
+
+@pytest.mark.parametrize(
+    ("change", "rest"),
+    [
+        ("create index by_psi on t (psi)", "psi between 3 and 9"),
+        ("alter table t add _rowid_", "psi < 9"),
+        ("select 1", "n < 9 or n > 2990 or n = 700"),
+        ("select 1", "psi < 9 order by psi"),
+        ("select 1", "psi < 99 group by n % 3"),
+        ("select 1", "psi < 9 union all select 1, 2"),
+    ],
+)
+def test_a_filter_keeps_the_rows_and_order_that_sqlite_gives(worn, tmp_path, change, rest):
+    worn.execute(change)
+    query = f"select n, psi from t where {rest}"
+    columns = run(convert, tmp_path / "out", source=worn.path, query=query).columns
+    assert list(zip(columns["n"], columns["psi"], strict=True)) == worn.execute(query)
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,13 @@
 import json
 import math
+from contextlib import closing
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
 import pytest
 
 from extractors.errors import LimitExceeded, MalformedInput
+from extractors.sources.database import postgresql
 from tests.support.files import T0
 
 UUID = "0e37df36-f698-11e6-8dd4-cb9ced3df976"
@@ -191,6 +193,42 @@ def test_one_late_value_makes_its_whole_column_exact_text(db, keep_types):
     table = db.extract(query, timestamp_column="@now", keep_types=keep_types).table
     assert [str(table["due"][row]) for row in (0, -1)] == ["2024-05-14", "infinity"]
     assert [Decimal(table["amount"][row].as_py()) for row in (0, -1)] == [Decimal("0.5"), Decimal(LONG)]
+
+
+@on("postgres")
+@pytest.mark.parametrize("rows", [1600, 100_000])
+def test_an_early_change_of_type_starts_the_table_over_on_the_same_snapshot(db, monkeypatch, rows):
+    """The server has, or has not, sent everything by then."""
+    db.execute(
+        f"create table THE_TABLE as select n, case when n = 1500 then {LONG} else 0.5 end as amount, "
+        f"repeat('x', case when n < 1100 then 1000 else 200 end) as filler from generate_series(1, {rows}) n"
+    )
+    copied, blocks = postgresql.copied, []
+
+    def watched(connection, query, _):
+        db.execute("delete from THE_TABLE where n = 1")
+        blocks.append(0)
+        with closing(copied(connection, query, 1 << 15)) as copy:
+            for block in copy:
+                blocks[-1] += 1
+                yield block
+
+    monkeypatch.setattr(postgresql, "copied", watched)
+    columns = db.extract(timestamp_column="@now").columns
+    assert (columns["n"], columns["amount"][1498:1500]) == (list(range(1, rows + 1)), ["0.5", LONG])
+    assert rows < 2000 or blocks[0] < blocks[1] / 2
+
+
+@on("postgres")
+@pytest.mark.parametrize("null_row", [0, 1, 2, 3])
+def test_neighbours_of_one_type_keep_their_places_around_a_null(db, null_row):
+    values = ["(-n)::int2", "n / 4::float8", "n = 2", "n::float4"]
+    columns = [
+        form.format(value) for value in values for form in ("{}", f"case when n <> {null_row} then {{}} end", "{}")
+    ]
+    query = f"select {', '.join(f'{sql} as c{n}' for n, sql in enumerate(columns))} from generate_series(1, 3) n"
+    table = db.extract(query, timestamp_column="@now").table.drop(["timestamp"])
+    assert [tuple(row.values()) for row in table.to_pylist()] == db.execute(query)
 
 
 @on("postgres", "mysql", "mariadb")
