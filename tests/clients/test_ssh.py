@@ -104,14 +104,15 @@ def logs_in(host, **changes):
         return client.get_transport().is_authenticated()
 
 
-def test_each_kind_of_key(host):
-    assert logs_in(host, key_file=host.folder / "rsa")
+def test_each_kind_of_key(host, home):
+    (home / "deploy_key").write_bytes((host.folder / "rsa").read_bytes())
+    assert logs_in(host, key_file="~/deploy_key")
     assert logs_in(host, key_file=None, private_key=(host.folder / "ecdsa").read_text())
     assert logs_in(host, key_file=host.folder / "locked", passphrase=PASSPHRASE)
     for changes in ({"key_file": host.folder / "locked"}, {"key_file": host.folder / "rsa.pub"}):
         with pytest.raises(InvalidConfig, match="passphrase"):
             logs_in(host, **changes)
-    for changes in ({"key_file": host.folder / "stranger"}, {"key_file": None, "password": "guess"}):
+    for changes in ({"key_file": host.folder / "stranger"}, {"key_file": None, "password": "guess"}, {"username": "x"}):
         with pytest.raises(AccessDenied, match="did not let"):
             logs_in(host, **changes)
 

@@ -6,13 +6,16 @@ import re
 import subprocess
 import sys
 from decimal import Decimal
+from types import SimpleNamespace
 
 import httpx
 import pytest
 
 from extractors import errors
 from extractors.formats import stream
+from extractors.runtime.aws import Aws
 from extractors.sources.athena import convert
+from extractors.sources.athena.query import AthenaSettings, execute
 from extractors.testing import AuthConformance, Result, Subject, run
 from tests.support.aws import SECRET, Moto, athena_call, moto, pointed_at, refusing_keys  # noqa: F401
 from tests.support.files import ROOT, SECOND, T0
@@ -218,6 +221,14 @@ def test_a_nodestream_job_waits_for_its_query(server, query, tmp_path):
         {"OutputLocation": "s3://results/"},
     )
     assert (len(athena.calls("GetQueryExecution")), athena.calls("StopQueryExecution")) == (3, [])
+
+
+def test_pauses_grow_up_to_the_poll_interval(server):
+    athena, pauses = Athena(server, states=[{"State": "RUNNING"}] * 4 + [{"State": "SUCCEEDED"}]), []
+    settings = AthenaSettings(**athena.settings, poll_interval_seconds=0.5)
+    waiting = SimpleNamespace(hosted=False, stop=SimpleNamespace(wait=pauses.append))
+    execute(Aws(settings, waiting).client("athena"), settings, waiting)
+    assert pauses == [0.2, 0.4, 0.5, 0.5]
 
 
 def test_the_example(server, tmp_path):

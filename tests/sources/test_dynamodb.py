@@ -1,6 +1,7 @@
 # ruff: noqa: F811
 import itertools
 import json
+import re
 import threading
 import uuid
 
@@ -124,6 +125,19 @@ def test_a_nodestream_job_with_a_scan_filter(readings, scan, tmp_path):
     assert found.columns["psi"] == list(range(1, 20, 2))
 
 
+def test_it_scans_as_the_role_and_in_the_region_that_the_job_names(server, scan):
+    keys = "<AccessKeyId>ASIAROLE</AccessKeyId><SecretAccessKey>role-secret</SecretAccessKey>"
+    keys += "<SessionToken>role-token</SessionToken><Expiration>2200-01-01T00:00:00Z</Expiration>"
+    result = f"<AssumeRoleResult><Credentials>{keys}</Credentials></AssumeRoleResult>"
+    granted = f"<AssumeRoleResponse>{result}</AssumeRoleResponse>"
+    role = {"assume_role_arn": "arn:aws:iam::123456789012:role/reader", "assume_role_external_id": "agreed-id"}
+    settings = pointed_at(server.route("/", granted.encode(), {"Items": [reading(1)]}))
+    scan(settings, table_name="pumps", region=None, session_args={"region_name": "eu-west-2"}, **role)
+    assuming, scanning = server.requests
+    assert [assuming.form[name] for name in ("RoleArn", "ExternalId")] == list(role.values())
+    assert re.search(r"=ASIAROLE/\d+/eu-west-2/dynamodb/", scanning.headers["Authorization"])
+
+
 def test_the_example(moto, tmp_path):
     items = [{"pump": {"S": "north"}, "state": {"S": "running"}, "psi": {"N": psi}} for psi in ("14.5", "14.75")]
     make_table(moto, items, "pump-readings")
@@ -152,11 +166,19 @@ def test_a_binary_key_and_the_options_reach_the_next_request(server, scan):
     key = {"id": {"B": "AP8="}, "n": {"N": DIGITS_38}}
     url = server.route("/", {"Items": [], "LastEvaluatedKey": key}, {"Items": [reading(1)]})
     values = {":a": True, ":b": None, ":c": [1.5, "x"], ":d": {"k": {"NS": [1]}}, ":e": {"S": 12}}
-    scan(pointed_at(url), table_name="t-1", index_name="i-1", consistent_read=True, expression_attribute_values=values)
+    scan(
+        pointed_at(url),
+        table_name="t-1",
+        index_name="i-1",
+        consistent_read=True,
+        limit=7,
+        expression_attribute_values=values,
+    )
     assert server.requests[1].json == {
         "TableName": "t-1",
         "IndexName": "i-1",
         "ConsistentRead": True,
+        "Limit": 7,
         "ExclusiveStartKey": key,
         "ExpressionAttributeValues": {
             ":a": {"BOOL": True},
