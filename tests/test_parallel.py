@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from extractors.parallel import ordered_map
+from extractors.parallel import ordered_map, worker_count
 
 
 def test_results_and_errors_come_in_order():
@@ -39,3 +39,12 @@ def test_closing_waits_for_work_that_has_begun():
     begun.wait()
     results.close()
     assert ended == [0, 1]
+
+
+def test_stages_that_one_thread_drives_share_their_threads():
+    def stage(threads):
+        return {*threads, threading.current_thread()}
+
+    used = set().union(*ordered_map(stage, ordered_map(stage, [()] * 50)))
+    assert len(used) <= worker_count()
+    assert list(ordered_map(lambda n: sum(ordered_map(abs, range(-n, 0))), range(5))) == [0, 1, 3, 6, 10]

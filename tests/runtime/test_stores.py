@@ -3,11 +3,13 @@ import base64
 import io
 import json
 import random
+import time
 
 import pytest
 
 from extractors.errors import AccessDenied, InvalidConfig, OutputFailed, SourceUnavailable
 from extractors.limits import MIB
+from extractors.parallel import ordered_map
 from extractors.runtime.destinations import open_location
 from extractors.runtime.environment import Environment
 from extractors.runtime.run import Run
@@ -138,6 +140,31 @@ class TestGcsAgainstAStandIn:
         assert list(store.list("")) == [Object("a", 1, "7"), Object("b", 1, "7")]
         assert [request.query.get("pageToken") for request in server.requests] == [None, "next", "next"]
         assert server.requests[0].headers["authorization"] == "Bearer a-token"
+
+    def test_a_server_that_keeps_no_connection_gets_few_at_once(self, server, monkeypatch):
+        monkeypatch.setattr("tests.support.http._Handler.protocol_version", "HTTP/1.0")
+        serving, most = [], []
+
+        def slowly(request):
+            serving.append(request)
+            time.sleep(0.02)
+            most.append(len(serving))
+            serving.pop()
+            return b"x"
+
+        server.route("/download/*", slowly)
+        store, item = opened("gs://b", {"endpoint_url": server.url}), Object("a", 1, "7")
+        assert store.read(item, 0, 1) == b"x"
+        assert list(ordered_map(lambda _: store.read(item, 0, 1), range(24), 12)) == [b"x"] * 24
+        assert max(most) <= 4
+
+    def test_requests_go_through_the_proxy_that_the_environment_names(self, server, monkeypatch):
+        for name, value in {"http_proxy": server.url, "no_proxy": "", "NO_PROXY": ""}.items():
+            monkeypatch.setenv(name, value)
+        server.route("/download/*", b"x")
+        endpoint = f"http://127.0.0.1:{free_port()}"
+        assert opened("gs://b", {"endpoint_url": endpoint}).read(Object("a", 1, "7"), 0, 1) == b"x"
+        assert server.requests[0].target.startswith(f"{endpoint}/download/")
 
     def test_an_upload_that_is_tried_again_starts_from_its_first_byte(self, server):
         url = server.route("/upload/*", Reply(b"", 503), {})

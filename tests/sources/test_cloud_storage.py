@@ -10,6 +10,7 @@ from datetime import UTC, datetime, timedelta
 import pyarrow.parquet as pq
 import pytest
 
+import extractors
 from extractors.clients.file_sets import objects, polling
 from extractors.errors import AccessDenied, InvalidConfig, MalformedInput, OutputFailed, SourceNotFound
 from extractors.runtime import destinations
@@ -245,6 +246,57 @@ def test_a_role_is_assumed(s3_server, tmp_path):
     assert run(convert, tmp_path / "out", config=job, endpoint_url=s3_server.endpoint).columns["psi"] == [1]
 
 
+def _nodestream_job(folder, extractor, arguments):
+    """The source that runs it, and its file."""
+    is_unified = "Unified" in extractor
+    job = {
+        "implementation": f"nodestream.pipeline.extractors.{extractor}",
+        "arguments": {"sources": [{"type": "s3", **arguments}]} if is_unified else arguments,
+    }
+    (folder / "job.json").write_text(json.dumps(job))
+    return file_set.convert if is_unified else convert, folder / "job.json"
+
+
+NODESTREAMS = ["stores.aws:S3Extractor", "files:UnifiedFileExtractor"]
+
+
+@pytest.mark.parametrize("extractor", NODESTREAMS)
+def test_the_assumed_role_is_the_one_that_lists(server, tmp_path, extractor):
+    keys = "<AccessKeyId>of-the-role</AccessKeyId><SecretAccessKey>dummy</SecretAccessKey>"
+    keys += "<SessionToken>granted</SessionToken><Expiration>2100-01-01T00:00:00Z</Expiration>"
+    result = f"<AssumeRoleResult><Credentials>{keys}</Credentials></AssumeRoleResult>"
+    server.route("/", f"<AssumeRoleResponse>{result}</AssumeRoleResponse>")
+    server.route("/logs", "<ListBucketResult/>")
+    role = {"assume_role_arn": "arn:aws:iam::123456789012:role/reader", "assume_role_external_id": "stand-7"}
+    login = {"aws_access_key_id": "own", "aws_secret_access_key": "dummy", "endpoint_url": server.url}
+    source, job = _nodestream_job(tmp_path, extractor, {"bucket": "logs", **role, **login})
+    with pytest.raises(SourceNotFound, match="No object matches"):
+        run(source, tmp_path / "out", config=job)
+    assumed, listed = server.requests
+    assert (assumed.form["RoleArn"], assumed.form["ExternalId"]) == tuple(role.values())
+    assert "Credential=of-the-role/" in listed.headers["Authorization"]
+
+
+@pytest.mark.parametrize("extractor", NODESTREAMS)
+def test_object_format_outranks_the_suffix(s3_server, tmp_path, extractor):
+    arguments = {"bucket": s3_server.new_bucket({"rows.json": readings(1)}), "object_format": ".csv"}
+    source, job = _nodestream_job(tmp_path, extractor, arguments | s3_server.credentials)
+    assert run(source, tmp_path / "out", config=job).columns["psi"] == [1]
+
+
+def test_pycharters_sizes_and_region_have_their_effect(s3_server, server):
+    place = {"type": "cloud_storage", "provider": "s3", "bucket": s3_server.new_bucket(THREE_FILES), "path": "runs/"}
+    with extractors.create(
+        {**place, "credentials": s3_server.credentials, "batch_size": 2, "max_records": 3}
+    ) as reader:
+        assert [batch["psi"].to_pylist() for batch in reader] == [[0, 1], [2]]
+    server.route("/*", "<ListBucketResult/>")
+    elsewhere = s3_server.credentials | {"endpoint_url": server.url, "region": "eu-north-1"}
+    with pytest.raises(SourceNotFound), extractors.create({**place, "credentials": elsewhere}) as reader:
+        list(reader)
+    assert "/eu-north-1/s3/" in server.requests[0].headers["Authorization"]
+
+
 def test_file_format_outranks_an_objects_suffix(s3_server, tmp_path):
     url = s3_server.url(s3_server.new_bucket({"rows.json": readings(1, 2)}), "rows.json")
     job = {"url": url, "credentials": s3_server.credentials}
@@ -253,7 +305,7 @@ def test_file_format_outranks_an_objects_suffix(s3_server, tmp_path):
         run(convert, tmp_path, **job)
 
 
-@pytest.mark.parametrize("extractor", ["stores.aws:S3Extractor", "files:UnifiedFileExtractor"])
+@pytest.mark.parametrize("extractor", NODESTREAMS)
 @pytest.mark.parametrize("login", ["profile", "token"])
 def test_nodestreams_session_arguments_reach_boto3(server, tmp_path, monkeypatch, extractor, login):
     (tmp_path / "keys").write_text("[rig]\naws_access_key_id=from-profile\naws_secret_access_key=dummy\n")
@@ -265,15 +317,9 @@ def test_nodestreams_session_arguments_reach_boto3(server, tmp_path, monkeypatch
     seen = []
     endpoint = server.route("/logs", lambda request: seen.append(request.headers) or "<ListBucketResult/>")
     arguments = {"bucket": "logs", "region_name": "eu-north-1", "endpoint_url": endpoint.removesuffix("/logs")}
-    arguments |= logins[login]
-    is_unified = "Unified" in extractor
-    job = {
-        "implementation": f"nodestream.pipeline.extractors.{extractor}",
-        "arguments": {"sources": [{"type": "s3", **arguments}]} if is_unified else arguments,
-    }
-    (tmp_path / "job.json").write_text(json.dumps(job))
+    source, job = _nodestream_job(tmp_path, extractor, arguments | logins[login])
     with pytest.raises(SourceNotFound, match="No object matches"):
-        run(file_set.convert if is_unified else convert, tmp_path / "out", config=tmp_path / "job.json")
+        run(source, tmp_path / "out", config=job)
     assert re.search(rf"Credential=from-{login}/\d+/eu-north-1/s3/", seen[0]["Authorization"])
     assert seen[0].get("X-Amz-Security-Token") == logins[login].get("aws_session_token")
 
@@ -309,11 +355,11 @@ def test_azure_takes_an_account_key_or_a_sas_token(azure_server, tmp_path):
 
 @pytest.mark.parametrize("nested", [False, True])
 def test_pycharters_job_files_work(store_server, tmp_path, nested):
-    bucket = store_server.new_bucket({"data/rows": readings(1, 2)})
+    bucket = store_server.new_bucket({"data/rows.json": readings(1, 2), "data/other.csv": readings(3)})
     place = {
         "provider": store_server.provider,
         "bucket": bucket,
-        "path": "data/rows",
+        "path": "data/rows.json",
         "credentials": store_server.credentials,
     }
     job = {"type": "cloud_storage", "format": "csv", "batch_size": 10, **({"storage": place} if nested else place)}

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from extractors.clients.file_sets import sorting
-from extractors.errors import AmbiguousInput, ExtractionError
+from extractors.errors import AmbiguousInput, ExtractionError, MalformedInput
 from extractors.sources import file, file_set
 from extractors.testing import run
 from tests.support.file_sets import write_all
@@ -200,3 +200,36 @@ def test_a_set_gives_the_values_that_its_files_give_alone(tmp_path_factory, text
             together.setdefault(row.pop("file"), []).append(row)
     if not any(isinstance(value, str) for rows in alone.values() for row in rows for value in row.values()):
         assert together == alone  # text in one file rightly makes text of the column
+
+
+def as_parquet(values, **options):
+    table = pa.table({"time": pa.array([T0] * len(values), pa.timestamp("ns")), "v": values})
+    pq.write_table(table, file := io.BytesIO(), **options)
+    return file.getvalue()
+
+
+def test_small_parquet_files_are_decoded_together_and_keep_their_order(tmp_path, judged):
+    files = [as_parquet([n, n], row_group_size=1 if n == 3 else 2) for n in range(6)] + [as_parquet([0.5])]
+    result = gather(tmp_path, *files, file_tag="file")
+    assert result.columns["v"] == [*(n for n in range(6) for _ in "ab"), 0.5]
+    assert result.columns["file"] == [*(f"f{n}.csv" for n in range(6) for _ in "ab"), "f6.csv"]
+    assert sorted(judged) == ["f0.csv", "f3.csv", "f4.csv", "f6.csv"]
+
+
+@pytest.mark.parametrize(("damage", "checksum"), [(b"wo\xffd", False), (b"ward", True)])
+def test_a_damaged_small_parquet_file_is_named(tmp_path, damage, checksum):
+    good = as_parquet(["word"], compression="none", write_page_checksum=checksum, write_statistics=False)
+    with pytest.raises(MalformedInput, match=r"f2\.csv is a damaged"):
+        gather(tmp_path, good, good, good.replace(b"word", damage), good)
+
+
+def test_small_parquet_files_that_unpack_to_much_are_read_whole(tmp_path):
+    texts = [str(n) * 20_000 for n in range(6)]
+    result = gather(tmp_path, *(as_parquet([text] * 200) for text in texts))
+    assert result.columns["v"][::200] == texts
+    assert result.table.num_rows == 1200
+
+
+def test_numbers_keep_their_spelling_where_a_later_file_makes_them_text(tmp_path):
+    result = gather(tmp_path, *(f"time,v\n{T0},{value}\n" for value in ("1.50", "2.0")), f"v,time\nx,{T0}\n")
+    assert result.columns["v"] == ["1.50", "2.0", "x"]

@@ -1,10 +1,11 @@
 import logging
-import os
 import signal
 import subprocess
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 
@@ -86,17 +87,63 @@ def test_files_move_with_their_folders_and_never_over_another(watch, inbox):
     assert [(inbox / "done/x" / name).read_text() for name in ("a.csv", "a_2.csv")] == [readings(9), readings(1)]
 
 
-def test_files_move_to_another_file_system(watch, inbox, tmp_path, monkeypatch):
-    replace = os.replace
+@pytest.fixture
+def done(request, inbox, tmp_path):
+    """A folder on the inbox's file system, or on another."""
+    if getattr(request, "param", "near") == "near":
+        yield tmp_path / "done"
+        return
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        assert Path(folder).stat().st_dev != inbox.stat().st_dev
+        yield Path(folder)
 
-    def refuse_to_cross(source, target):
-        if str(source).startswith(str(inbox)):
-            raise OSError(18, "Invalid cross-device link")
-        replace(source, target)
 
-    monkeypatch.setattr(os, "replace", refuse_to_cross)
-    watch({"a.csv": readings(1)}, move_after_process=tmp_path / "done")
-    assert (names_in(inbox), (tmp_path / "done/a.csv").read_text()) == ([], readings(1))
+@pytest.fixture
+def writers_are_unseen(monkeypatch):
+    monkeypatch.setattr("extractors.sources.file_watcher.moving.has_writer", lambda _: None)
+
+
+def shown_in(folder):
+    return [name for name in names_in(folder) if not name.startswith(".")]
+
+
+@pytest.mark.parametrize("done", ["far"], indirect=True)
+def test_files_move_to_another_file_system(watch, inbox, done):
+    watch({"a.csv": readings(1)}, move_after_process=done)
+    assert (names_in(inbox), names_in(done), (done / "a.csv").read_text()) == ([], ["a.csv"], readings(1))
+
+
+@pytest.mark.parametrize("done", ["near", "far"], indirect=True)
+def test_what_an_unseen_writer_adds_between_runs_is_read(watch, inbox, done, writers_are_unseen):
+    with (inbox / "a.csv").open("w", buffering=1) as logger:
+        logger.write(readings(1))
+        assert watch(move_after_process=done).columns["psi"] == [1]
+        assert (shown_in(inbox), shown_in(done)) == ([], ["a.csv"])
+        logger.write(readings(2).partition("\n")[2])
+    assert watch(move_after_process=done, acknowledge=False).columns.get("psi", []) == []
+    assert watch(move_after_process=done).columns["psi"] == [1, 2]
+    assert (shown_in(inbox), shown_in(done), (done / "a.csv").read_text()) == ([], ["a.csv"], readings(1, 2))
+    assert watch(move_after_process=done, patterns="*,.*").columns.get("psi", []) == []
+
+
+@pytest.mark.parametrize("done", ["far"], indirect=True)
+@pytest.mark.parametrize("limit", ["_KEPT_SECONDS", "_MOST_REMEMBERED"])
+def test_the_original_of_a_copy_is_not_kept_for_ever(watch, inbox, done, writers_are_unseen, monkeypatch, limit):
+    watch({"a.csv": readings(1)}, move_after_process=done)
+    [kept] = inbox.iterdir()
+    monkeypatch.setattr(f"extractors.sources.file_watcher.doubts.{limit}", 1 if limit == "_MOST_REMEMBERED" else 0)
+    assert watch({"b.csv": readings(2)}, move_after_process=done).columns["psi"] == [2]
+    assert (kept.exists(), shown_in(done)) == (False, ["a.csv", "b.csv"])
+
+
+def test_the_list_of_moved_files_leads_to_no_other_folder(watch, inbox, done, tmp_path, writers_are_unseen):
+    watch({"a.csv": readings(1)}, move_after_process=done)
+    [listing] = done.glob(".watched-*")
+    elsewhere = (done / "a.csv").rename(tmp_path / "a.csv")
+    elsewhere.write_text(readings(1, 2))
+    listing.write_text(listing.read_text().replace("done/a.csv", "done/../a.csv"))
+    assert watch(move_after_process=done).columns.get("psi", []) == []
+    assert (elsewhere.exists(), names_in(done)) == (True, [])
 
 
 def test_nothing_moves_unless_the_copy_is_made_and_acknowledging_is_on(watch, inbox, tmp_path):
@@ -149,9 +196,8 @@ def test_a_file_that_is_open_for_writing_moves_only_once_it_is_closed(watch, inb
 
 @pytest.mark.parametrize(("pause_at", "rows"), [(len(readings(1)), [1, 1, 2]), (len(readings(1)) + 3, [1, 2])])
 def test_a_file_that_an_unseen_writer_adds_to_after_its_move_is_taken_back(
-    watch, inbox, tmp_path, monkeypatch, pause_at, rows
+    watch, inbox, tmp_path, monkeypatch, writers_are_unseen, pause_at, rows
 ):
-    monkeypatch.setattr("extractors.sources.file_watcher.moving.has_writer", lambda _: None)
     monkeypatch.setattr("extractors.sources.file_watcher.inbox._RESCAN_SECONDS", 0.05)
     with (inbox / "a.csv").open("wb", buffering=0) as logger:
         logger.write(readings(1, 2)[:pause_at].encode())
@@ -159,11 +205,10 @@ def test_a_file_that_an_unseen_writer_adds_to_after_its_move_is_taken_back(
             wait_until(lambda: not names_in(inbox))
             logger.write(readings(1, 2)[pause_at:].encode())
     assert running.result().columns["psi"] == rows
-    assert (names_in(tmp_path / "done"), (tmp_path / "done/a.csv").read_text()) == (["a.csv"], readings(1, 2))
+    assert (shown_in(tmp_path / "done"), (tmp_path / "done/a.csv").read_text()) == (["a.csv"], readings(1, 2))
 
 
-def test_a_longer_file_that_takes_a_moved_ones_name_is_not_taken_back(watch, inbox, tmp_path, monkeypatch):
-    monkeypatch.setattr("extractors.sources.file_watcher.moving.has_writer", lambda _: None)
+def test_a_longer_file_that_takes_a_moved_ones_name_is_not_taken_back(watch, inbox, tmp_path, writers_are_unseen):
     done = tmp_path / "done/a.csv"
     with in_background(watch, move_after_process=done.parent, max_batches=3) as running:
         for text in (readings(1), readings(2, 3)):

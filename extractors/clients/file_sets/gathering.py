@@ -20,7 +20,7 @@ from extractors.table.batch import Batch, Chunk, Written
 from extractors.table.flatten import to_batch
 
 _MOST_WAITING = 4000
-_ENOUGH_BYTES = 3 * CHUNK_BYTES // 2
+_MOST_BYTES = 3 * CHUNK_BYTES // 2
 _MOST_HEAD_CHUNKS = 8
 
 
@@ -81,11 +81,11 @@ class Gatherer:
     def gather(self, files: Iterable[tuple[Part, bytes | Stream]]) -> Iterator[Gathered]:
         for part, content in files:
             data = content if isinstance(content, bytes) else content.peek(CHUNK_BYTES)
+            if self._waiting_bytes + len(data) > _MOST_BYTES or self._waiting_files >= _MOST_WAITING:
+                yield from self._release()
             if self._parses_each or len(data) >= CHUNK_BYTES or not self._waits_unparsed(part, data):
                 for sheet, chunks in _sheets(as_stream(part.name, content), part.options):
                     yield from self._add(part._replace(sheet=sheet), chunks)
-            if self._waiting_bytes >= _ENOUGH_BYTES or self._waiting_files >= _MOST_WAITING:
-                yield from self._release()
         yield from self._release()
 
     def _waits_unparsed(self, part: Part, data: bytes) -> bool:
@@ -93,13 +93,16 @@ class Gatherer:
             schema = opened.schema
             self._wait(Family(schema.names, schema.units, None, tuple(part.tags)), schema, part, opened, opened.size)
         elif header := self._headers.of(part.name, data, part.options):
-            self._wait(Family(header.names, header.units, None, tuple(part.tags)), header, part, data, len(data))
+            size = int(len(data) * header.weight)
+            self._wait(Family(header.names, header.units, None, tuple(part.tags)), header, part, data, size)
         else:
             return False
         return True
 
     def _add(self, part: Part, chunks: Iterator[Chunk]) -> Iterator[Gathered]:
         first = list(itertools.islice(chunks, 2))
+        if len(first) == 1 and callable(only := first[0]):
+            first = [only()]
         if len(first) == 1 and isinstance(rows := first[0], pa.RecordBatch) and rows.num_rows:
             # Flattening a file's columns costs more than reading a small one, so it waits until they are joined.
             likeness = rows.schema.remove_metadata().serialize().to_pybytes(), part.sheet, tuple(part.tags)

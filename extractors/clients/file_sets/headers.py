@@ -21,6 +21,7 @@ from extractors.table.batch import Batch
 from extractors.table.flatten import to_batch
 
 _MOST_HEADERS = 100
+_BYTES_PER_CELL = 10
 _MOST_TRIES = 16  # for files whose first lines are alike
 _ITEMS = msgspec.json.Decoder(list[msgspec.Raw])
 _ITEM = msgspec.json.Decoder(msgspec.Raw)
@@ -40,6 +41,8 @@ class Header:
     skipped_lines: int = 0
     is_list: bool = False
     """The records are the items of a JSON list, or each file is one, and they are not lines."""
+    weight: float = 1
+    """Above 1 for short cells, since an empty one takes as much memory as a full one."""
 
 
 class Headers:
@@ -135,4 +138,5 @@ def _of_table(name: str, data: bytes, options: FormatOptions) -> Header | None:
     above = re.compile(b"(?:%b)?%b%b(?!\\Z)" % (codecs.BOM_UTF8, preamble, re.escape(b"".join(lines[start:]))))
     parse = partial(delimited.parse, layout=layout)
     names, units = frozenset(heading.names), frozenset(heading.units.items())
-    return Header(above, parse, names, str(layout), units, layout.data_line, layout.skipped_lines)
+    weight = max(_BYTES_PER_CELL * text.count(ord(layout.dialect.delimiter)) / len(text), 1)
+    return Header(above, parse, names, str(layout), units, layout.data_line, layout.skipped_lines, weight=weight)

@@ -2,7 +2,7 @@
 
 import re
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import IO
 from urllib.parse import urlsplit
@@ -40,6 +40,7 @@ class Transport:
         )
         options = {"maxsize": CONNECTIONS, "timeout": urllib3.Timeout(connect=10, read=60), "blocksize": 1 << 20}
         proxy = None if proxy_bypass(self._host) else getproxies().get(parts.scheme)
+        self._open: Callable[..., urllib3.BaseHTTPResponse]
         if proxy:
             headers = urllib3.make_headers(proxy_basic_auth=urllib3.util.parse_url(proxy).auth)
             manager: urllib3.PoolManager = urllib3.ProxyManager(proxy, proxy_headers=headers, **options)  # type: ignore[arg-type]

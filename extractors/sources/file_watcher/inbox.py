@@ -10,6 +10,7 @@ from extractors.clients.file_sets.local import Disk, Search
 from extractors.clients.file_sets.patterns import OwnFiles, Pattern
 from extractors.errors import InvalidConfig, SourceNotFound
 from extractors.runtime.run import Run
+from extractors.sources.file_watcher.doubts import KEPT_ENDING
 from extractors.sources.file_watcher.settings import WatcherSettings
 
 _UNFINISHED = (".tmp", ".temp", ".part", ".partial", ".filepart", ".crdownload", ".swp", "~")
@@ -28,6 +29,7 @@ class Inbox:
             raise InvalidConfig("MOVE_AFTER_PROCESS and reject_dir must not be WATCH_DIR itself.")
         patterns = [Pattern(f"**/{text}" if settings.recursive else text) for text in settings.patterns]
         self._unfinished = tuple(end for end in _UNFINISHED if not any(p.endswith(end) for p in settings.patterns))
+        self._unfinished += (KEPT_ENDING,)
         self._search = Search(self.folder, patterns, Disk(settings), OwnFiles(settings, run), elsewhere)
         values = run.state.values
         if "files" not in values and not settings.process_existing:
@@ -41,8 +43,9 @@ class Inbox:
         self._last_scan, self._scan_seconds, self._is_stale = 0.0, 0.0, True
 
     def files(self) -> list[File]:
-        found = (file for file in self._search.files() if not file.name.endswith(self._unfinished))
-        return [file for file in found if file.describes_others or self._run.shard.owns(file.name)]
+        found = [file for file in self._search.files() if not file.name.endswith(self._unfinished)]
+        shard = self._run.shard
+        return found if shard.count == 1 else [file for file in found if file.describes_others or shard.owns(file.name)]
 
     def update_databases(self, databases: dict[str, bytes]) -> None:
         """To the DBC files that lie in the folder and have settled, whichever run first saw them."""
@@ -57,7 +60,8 @@ class Inbox:
     @property
     def is_settling(self) -> bool:
         """Whether anything may be on its way."""
-        return self._is_stale or any(not self._has_settled(since) for _, since in self._waiting.values())
+        latest = max((since for _, since in self._waiting.values()), default=None)
+        return self._is_stale or (latest is not None and not self._has_settled(latest))
 
     def refresh(self, has_changed: bool) -> None:
         """Looks at the whole folder, but for no more than a fraction of the time."""

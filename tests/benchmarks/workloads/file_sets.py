@@ -108,17 +108,19 @@ def small_gzip_files(folder, scale):
 
 @workload("small-jsonl-files")
 def small_jsonl_files(folder, scale):
-    yield _on_disk(_files(folder, 20_000 * scale, 200, "jsonl"), "jsonl")
+    yield _on_disk(_files(folder, 24_000 * scale, 200, "jsonl"), "jsonl")
 
 
 @workload("one-record-json-files")
 def one_record_json_files(folder, scale):
-    yield _on_disk(_files(folder, 60_000 * scale, 1, "json"), "json")
+    case = _on_disk(_files(folder, 80_000 * scale, 1, "json"), "json")
+    del case.peers["DuckDB"]  # it takes four minutes
+    yield case
 
 
 @workload("small-parquet-files")
 def small_parquet_files(folder, scale):
-    yield _on_disk(_files(folder, 30_000 * scale, 200, "parquet"), "parquet", with_nodestream=False)
+    yield _on_disk(_files(folder, 36_000 * scale, 200, "parquet"), "parquet", with_nodestream=False)
 
 
 @workload("differing-files")
@@ -226,7 +228,7 @@ def large_objects(folder, scale):
 @workload("azure-objects")
 def azure_objects(folder, scale):
     with azurite() as azure:
-        url = azure.url(_uploaded(azure, _files(folder, 1000 * scale, 2000)), "*.csv")
+        url = azure.url(_uploaded(azure, _files(folder, 1500 * scale, 2000)), "*.csv")
         options = {"account_name": azure.account, "account_key": azure.secret}
         options |= {"azure_storage_endpoint": azure.endpoint, "allow_http": "true"}
         yield Case(
