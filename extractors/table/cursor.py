@@ -18,7 +18,7 @@ from extractors.table.batch import Batch, Column
 from extractors.table.datetimes import SECOND, format_instant, parse_instant, parse_times
 from extractors.table.fingerprints import fingerprints, number_columns
 from extractors.table.text import as_text
-from extractors.table.trail import Key
+from extractors.table.trail import Key, highest
 from extractors.table.zones import instant_of, offset_at
 
 Kind = Literal["time", "local time", "number", "text"]
@@ -55,7 +55,7 @@ class Cursor:
         self.column, self._lookback, self._zone = column, lookback, zone
         self.start, self.end = window
         self._kind: Kind | None = saved.kind if saved else None
-        reached = _highest(*map(self._from_stored, saved.delivered)) if saved else None
+        reached = highest(*map(self._from_stored, saved.delivered)) if saved else None
         # A window wholly below the saved cursor is a backfill, which neither uses nor moves it.
         end = self.end
         backfill = reached is not None and end and self._bounds_key(end) and not _below(reached, self._key(end, "END"))
@@ -166,7 +166,7 @@ class Cursor:
         if self._trails:
             self._most_rows = trail.rows_that_fit(rows, len(keys))
         if not self._may_be_cut:
-            self._least = self._floor()
+            self._least = self._trail_under(self._recent_keys()) if self._trails else self._floor()
             parts = (_part(held, columns, self._at_least(held, self._least)) for held, columns in self._recent)
             self._recent = [part for part in parts if len(part[0])]
         self._check_size(sum(len(held) for held, _ in self._recent))
@@ -205,21 +205,23 @@ class Cursor:
 
     def _trailing_floor(self, saved: Key | None) -> Key | None:
         assert self._high is not None
-        keys = pa.concat_arrays([self._earlier_keys(), *(held for held, _ in self._recent)])
+        keys = pa.concat_arrays([self._earlier_keys(), self._recent_keys()])
         start = self._key(self.start, "START") if self.start and self._bounds_key(self.start) else None
-        floor = _highest(saved, start, self._floor(), trail.lowest_of_last(keys, self._most_rows))
+        floor = highest(saved, start, self._trail_under(keys))
         if self._kind == "number" and trail.are_ids(ids := arrays.keep(keys, self._at_least(keys, floor)).to_pylist()):
             floor = trail.before_first_gap(ids, floor)
         return self._high[0] if _below(self._high[0], floor) else floor  # rows above it may be unread
 
-    def _floor(self) -> Key | None:
-        """By the rows of this pass alone."""
+    def _recent_keys(self) -> pa.Array:
+        return pa.concat_arrays([keys for keys, _ in self._recent])
+
+    def _trail_under(self, keys: pa.Array) -> Key | None:
+        latest_time = self._high[0] if self._high and self._kind in ("time", "local time") else None
+        return highest(self._least, trail.floor_of(keys, self._most_rows, latest_time))
+
+    def _floor(self) -> Key:
         assert self._high is not None
         high = self._high[0]
-        if self._trails:
-            by_rows = trail.lowest_of_last(pa.concat_arrays([held for held, _ in self._recent]), self._most_rows)
-            by_time = None if self._kind in ("number", "text") else _EXACT.subtract(Decimal(high), trail.NANOSECONDS)
-            return _highest(self._least, by_rows, by_time)
         if isinstance(high, str):
             if self._lookback:
                 raise InvalidConfig("LOOKBACK needs a CURSOR_COLUMN that holds times or numbers.")
@@ -274,10 +276,6 @@ class Cursor:
 
 def _below(key: Key, other: Key | None) -> bool:
     return other is not None and key < other  # type: ignore[operator]  # the keys of one cursor are of one type
-
-
-def _highest(*keys: Key | None) -> Key | None:
-    return max((key for key in keys if key is not None), default=None)
 
 
 def _stored(key: Key) -> str:

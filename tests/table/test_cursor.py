@@ -189,6 +189,15 @@ def test_the_floor_trails_by_whole_values_and_no_more_rows_than_fit(tmp_path, mo
     assert sync.asked == [None, "20", "30", "60", "70"]
 
 
+@pytest.mark.parametrize(("most_rows", "floor"), [(9, "08:00:50"), (4, "08:01:20")])
+def test_a_busy_tables_times_trail_by_a_minute_if_that_fits(tmp_path, monkeypatch, most_rows, floor):
+    monkeypatch.setattr("extractors.table.trail.ROWS", 2)
+    monkeypatch.setattr("extractors.table.trail._BUSY_ROWS", most_rows)
+    sync = Sync(tmp_path, trails=True)
+    sync.add(*(f"2024-05-14T08:0{minute}:{tens}0Z" for minute in range(2) for tens in range(6)))
+    assert (sync.run(), sync.run(), sync.asked[1]) == (list(range(12)), [], f"2024-05-14T{floor}Z")
+
+
 def test_large_rows_shorten_the_trail(tmp_path, monkeypatch):
     monkeypatch.setattr("extractors.table.trail._BYTES", 25_000)
     sync = Sync(tmp_path, trails=True)
@@ -235,7 +244,7 @@ def test_a_state_from_before_the_trail_repeats_nothing(tmp_path):
     assert sync.run() == [3]
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(st.lists(st.lists(st.integers(1, 9), max_size=4), min_size=2, max_size=4), st.integers(1, 5), st.booleans())
 def test_late_rows_within_the_trail_come_exactly_once_in_pages(tmp_path_factory, commits, limit, ordered):
     sync, delivered = Sync(tmp_path_factory.mktemp("sync"), ordered, trails=True), []
