@@ -1,5 +1,6 @@
 """A response's bytes, with their content encoding undone in bounded memory."""
 
+import io
 from collections.abc import Iterable, Iterator
 
 import httpx
@@ -72,9 +73,9 @@ def require_json_end(content: bytes, response: httpx.Response) -> None:
 
 def take(blocks: Iterator[bytes], size: int) -> bytes:
     """Whole blocks, until there are more than `size` bytes or no more blocks."""
-    parts = []
+    content = io.BytesIO()  # joining would hold the bytes twice
     for block in blocks:
-        parts.append(block)
-        if (size := size - len(block)) < 0:
+        content.write(block)
+        if content.tell() > size:
             break
-    return b"".join(parts)
+    return content.getvalue()
