@@ -63,7 +63,9 @@ def read_frame(source_id: str, /, **settings: Any) -> "pd.DataFrame":
 
 
 def create(job: JobLike, /, shutdown_event: threading.Event | None = None, **settings: Any) -> Reader:
-    """A reader for a job mapping or file, which `settings` override. It connects when it is first read."""
+    """A reader for a source's id, or a job mapping or file that `settings` override. It connects when first read."""
+    if isinstance(job, str) and not Path(job).is_file() and not Path(job).suffix:
+        return guarded(lambda: Reader(_job(None, str(job), settings, dry=False), shutdown_event))
     return guarded(lambda: Reader(_job(job, None, settings, dry=False), shutdown_event))
 
 

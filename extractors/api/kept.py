@@ -71,7 +71,7 @@ class Spilling(InMemory):
 
     def batches(self, size: int) -> Iterator[pa.RecordBatch]:
         """Once. All but the last have `size` rows."""
-        lacking, parts = size, []
+        lacking, parts = size, list[pa.RecordBatch]()
         for batch in self._all():
             start = 0
             while batch.num_rows - start >= lacking:

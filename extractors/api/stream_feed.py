@@ -68,6 +68,7 @@ class StreamFeed:
         self._held: dict[_Held, None] = {}
         self._gathered: list[Messages] = []
         self._count = self._delivered = 0
+        self._size: int = job.settings.batch_size
 
     def batches(self) -> Generator[list[Delivered]]:
         settings, run = self._job.settings, self._job.run
@@ -137,7 +138,7 @@ class StreamFeed:
                     self._job.run.note(f"Could not give messages back to the source at once: {error}")
 
     def _whole_batches(self) -> int:
-        return self._count - self._count % self._job.settings.batch_size
+        return self._count - self._count % self._size
 
     def _ahead(self, count: int, seconds: float) -> int:
         """None in a short run, nor from a broker with a window: such a one counts each message that it gets back."""
@@ -145,11 +146,11 @@ class StreamFeed:
         if self._delivered < _MOST_AHEAD or cast(Consumer, self._consumer).has_window:
             return 0
         most = min(int(count * _AHEAD_SECONDS / max(seconds, 1e-6)), _MOST_AHEAD)
-        return most - most % self._job.settings.batch_size
+        return most - most % self._size
 
     def _deliver(self, count: int) -> Iterator[Delivered]:
         """The first `count` of the messages that are gathered. Each stays there until its batch is made."""
-        size, together = self._job.settings.batch_size, None
+        size, together = self._size, None
         messages = Messages.joined(self._gathered)
         if count > size:
             with suppress(MalformedInput):  # then one by one, so that a bad record comes with its own batch

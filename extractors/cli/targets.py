@@ -50,6 +50,11 @@ class TargetGroup(click.Group):
         super().__init__(name, help=action.__doc__, subcommand_metavar="ID|JOB.yaml [OPTIONS]")
         self._action, self._options = action, options
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if args and args[0].startswith("-") and args[0] not in ctx.help_option_names:
+            raise click.UsageError("The source's id or the job file comes first, and then its options.", ctx)
+        return super().parse_args(ctx, args)
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         formatter.write_paragraph()
         formatter.write_text(
@@ -73,9 +78,8 @@ class TargetGroup(click.Group):
             inputs |= {"config": job_file} if job_file else {}
             for name, path in inputs.items():
                 if not path.is_file():
-                    is_set = name == "source" and (path.is_dir() or glob.has_magic(str(path)))
-                    advice = f" {_MANY_FILES}" * is_set
-                    raise InvalidConfig(f"{name.upper()} is {path}, which is not a file.{advice}")
+                    text = values.get(name) or str(path)
+                    raise InvalidConfig(f"{name.upper()} is {_not_a_file(text, is_data=name == 'source')}")
             try:
                 self._action(Target(loaded, inputs, given), **own)
             except ExtractionError as error:
@@ -106,6 +110,14 @@ class TargetGroup(click.Group):
                 error.add_note(f"Sources that read it: {', '.join(readers)}")
             raise
         return load(source_id)
+
+
+def _not_a_file(text: str, is_data: bool) -> str:
+    if "://" in text:  # not quoted, since it may hold a password or a signature
+        reader = "remote-file" if text.lower().startswith("http") else "cloud-storage"
+        return "a URL, not a file." + f" The source {reader} reads those." * is_data
+    is_set = is_data and (Path(text).is_dir() or glob.has_magic(text))
+    return f"{text}, which is not a file." + f" {_MANY_FILES}" * is_set
 
 
 def _advice_on_strays(values: Mapping[str, Any]) -> str:

@@ -101,10 +101,9 @@ def register_image(
         resources=resources._to_proto(),
         default_timestamp_metadata=time._to_proto(),
         file_output_format=declared["output_format"]._to_proto(),
-        **{
-            name: [each._to_proto() for each in declared[name]]
-            for name in ("inputs", "parameters", "exit_code_mappings")
-        },
+        inputs=[spec._to_proto() for spec in declared["inputs"]],
+        parameters=[spec._to_proto() for spec in declared["parameters"]],
+        exit_code_mappings=[spec._to_proto() for spec in declared["exit_code_mappings"]],
     )
     with translate_grpc_errors():
         image = extractor._clients.registry.CreateImage(request).image

@@ -155,7 +155,7 @@ def test_batches_come_whole_from_scratch_space_after_a_late_change_of_type(size,
     chunk_bytes(2048)
     values = [*range(1500), 0.5]
     (tmp_path / "a.csv").write_text("time,n\n" + "".join(f"{T0},{value}\n" for value in values))
-    with extractors.create({"type": "file"}, source=tmp_path / "a.csv", batch_size=size) as reader:
+    with extractors.create("file", source=tmp_path / "a.csv", batch_size=size) as reader:
         assert [batch["n"].to_pylist() for batch in reader] == [values[n : n + size] for n in range(0, 1501, size)]
 
 

@@ -70,6 +70,8 @@ def test_an_error_is_its_code_and_message_with_a_traceback_only_on_request(tmp_p
         (["postgres"], "Sources that read it: database"),
         (["file", "--source", "*.json"], "To read many files, use file-set with --globs."),
         (["file", "--source", "a.csv", "--source", "b.csv"], "To read many files, use file-set with --globs."),
+        (["-o", "out", "file"], "The source's id or the job file comes first, and then its options."),
+        (["file", "--source", "s3://a/b.csv?key=k"], "is a URL, not a file. The source cloud-storage reads those."),
         (["file", "--select-columns", "a", "--select-columns", "b"], "Give it once, and a list as a,b."),
         (["file-set", "--globs", "a.csv", "b.csv"], "Put a glob in quotes, so that the shell leaves it whole."),
     ],
@@ -77,6 +79,12 @@ def test_an_error_is_its_code_and_message_with_a_traceback_only_on_request(tmp_p
 def test_a_wrong_first_try_says_what_to_type(arguments, advice, tmp_path):
     (tmp_path / "a b.json").write_text(f'[{{"time": {T0}}}, {{"time": {T0}}}, {{"n": 1}}]')
     assert cli("run", *arguments, cwd=tmp_path).stderr.endswith(f"{advice}\n")
+
+
+def test_a_preview_is_shown_in_any_encoding(tmp_path):
+    (tmp_path / "a.csv").write_text(f"time,n\n{T0},1\n{T0 + 1},2\n")
+    done = cli("preview", "file", "--source", tmp_path / "a.csv", env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert (done.returncode, "int64" in done.stdout) == (0, True)
 
 
 _SLOW_RUN = """

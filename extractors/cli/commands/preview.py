@@ -1,3 +1,5 @@
+import io
+import sys
 from pathlib import Path
 
 import click
@@ -20,6 +22,9 @@ def preview(target: Target, plot: Path | None) -> None:
             from extractors.preview.plot import draw
     except ModuleNotFoundError:
         raise InvalidConfig("--plot needs matplotlib. Install extractors with its extra, [plot].") from None
+
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # not every encoding has the sparklines' blocks
 
     def work() -> None:
         job = target.dry_job()
