@@ -144,10 +144,10 @@ def _read_native(array: pa.Array) -> Reading:
     if pa.types.is_null(kind):
         return Reading(Seen())
     if pa.types.is_integer(kind):
-        values = array if kind == pa.uint64() else array.cast(pa.int64())
+        values = array if kind.bit_width == 64 else array.cast(pa.int64())
         found, kind = Numbers(numbers.whole_evidence(values), values), pa.int64()
     elif pa.types.is_floating(kind):
-        found, kind = Numbers(FRACTION, array.cast(pa.float64())), pa.float64()
+        found, kind = Numbers(FRACTION, array if kind.bit_width == 64 else array.cast(pa.float64())), pa.float64()
     elif pa.types.is_boolean(kind):
         found = Numbers(BOOLEAN, array.cast(pa.int64()))
     elif pa.types.is_decimal(kind):

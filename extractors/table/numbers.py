@@ -236,7 +236,12 @@ def _any_whole_rounds(large: pa.Array) -> bool:
 
 
 def _survive_round_trip(text: pa.Array) -> bool:
-    """Any fifteen significant digits do; longer values are tried one by one."""
-    long = arrays.keep(text, np.diff(arrays.text_bytes(text)[0]) > 16)
-    long = arrays.keep(long, np.diff(arrays.text_bytes(pc.ascii_trim(long, "+-0."))[0]) > 15)
-    return all(Decimal(repr(float(written))) == Decimal(written) for written in map(str, long.drop_null()))
+    """Any fifteen significant digits do. Longer values must have the digits with which their floats print."""
+    long = arrays.keep(text, np.diff(arrays.text_bytes(text)[0]) > 16).drop_null()
+    return not len(long) or bool(_significant(long).equals(_significant(long.cast(pa.float64()).cast(pa.string()))))
+
+
+def _significant(text: pa.Array) -> pa.Array:
+    if (arrays.text_bytes(text)[1] > _NINE).any():
+        text = pc.replace_substring_regex(text, "[eE].*", "")
+    return pc.ascii_trim(pc.replace_substring(text, ".", ""), "+-0")

@@ -121,6 +121,7 @@ class _TableWriter:
         self._units = dict(table.units)
         self._may_restart = table.restartable and callable(table.chunks)
         self._known = Knowledge()
+        self._shaped_head: dict[int, Shaped] = {}
         rows = 0
         for batch in head:
             allowed = None if conditions.row_limit is None else max(conditions.row_limit - rows, 0)
@@ -129,6 +130,8 @@ class _TableWriter:
             )
             self._learn(shaped, self._known.date_orders + shaped.stamps.order_evidence)
             rows += batch.rows
+            if allowed is None and not self._known.date_orders:
+                self._shaped_head[id(batch)] = shaped
 
     def run_pass(self, chunks: Iterator[Chunk]) -> Outcome | None:
         """None where the file is not right yet."""
@@ -153,9 +156,7 @@ class _TableWriter:
             sink = Sink(target, file_format, layout.schema) if isinstance(target, Path) else target(layout.schema)
             unfinished.callback(sink.abandon)
             order, orders, right = best_order(known.date_orders), Counter[str](), True
-            results = unfinished.enter_context(
-                closing(ordered_map(lambda c: self._shaper.shape(c, self._known), chunks))
-            )
+            results = unfinished.enter_context(closing(ordered_map(self._shape, chunks)))
             for count, (shaped, times, taken) in enumerate(self._selected(results, outcome)):
                 conditions.on_rows(outcome.rows)
                 orders += shaped.stamps.order_evidence
@@ -188,6 +189,11 @@ class _TableWriter:
             self._cursor.finish(outcome.was_cut)
         outcome.carried_times = equal_times.carried
         return outcome
+
+    def _shape(self, chunk: Chunk) -> Shaped:
+        known, earlier = self._known, self._shaped_head.pop(id(chunk), None)
+        still_holds = earlier and earlier.knowledge.types == known.types and not known.date_orders
+        return earlier if earlier and still_holds else self._shaper.shape(chunk, known)
 
     def _forget_equal_times(self) -> None:
         if self._equal_times:

@@ -70,14 +70,15 @@ class Samples:
         if not named and all(map(_VERSION.fullmatch, values)):
             return None
         pattern = None if self.is_native(name, pa.types.is_temporal) else self.pattern
-        numeric = any(map(epochs.is_number, values[:1]))
-        if numeric and parse_times(arrays.strings(values), pattern, year=2000).valid.mean() < 0.9:
-            return None
         forms = Counter[Form | None]()
         for shape, count in Counter(shape_of(value[:LONGEST_TIME]) for value in values).items():
             forms[form_of_shape(shape, pattern) or form_of_shape(shape, None)] += count
         del forms[None]
-        return forms.most_common(1)[0][0] if forms.total() > (0 if named else len(values) / 2) else None
+        if forms.total() <= (0 if named else len(values) / 2):
+            return None
+        if epochs.is_number(values[0]) and parse_times(arrays.strings(values), pattern, year=2000).valid.mean() < 0.9:
+            return None
+        return forms.most_common(1)[0][0]
 
     def epoch_unit(self, name: str) -> str | None:
         span, scales = epochs.PLAUSIBLE, epochs.UNITS.items()

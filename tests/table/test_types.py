@@ -6,8 +6,11 @@ from decimal import Decimal
 
 import pyarrow as pa
 import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
 
 from extractors.errors import AmbiguousInput, InvalidConfig, MalformedInput
+from extractors.table import numbers
 from extractors.table.batch import Batch, Table
 from extractors.table.replay import Replay
 from tests.support.files import T0, extract
@@ -229,3 +232,11 @@ def test_an_early_change_of_type_starts_the_pass_over(restartable, changes, whol
     result = run_reader(lambda *_: [Table("rows", chunks, restartable=restartable)], tmp_path)
     assert result.columns["a"] == (list(map(str, values)) if "x" in values else values)
     assert events == ["open", "close"] * restartable + ["open", "end", "close"] * whole_passes
+
+
+@given(st.floats(-1e15, 1e15), st.integers(14, 19), st.sampled_from(["e", "f"]))
+def test_a_decimal_counts_as_a_float_only_if_it_comes_back_from_one(number, digits, style):
+    exact = Decimal(f"{number:.{digits}e}")
+    assume(exact != exact.to_integral_value())
+    seen = numbers.read_numbers(pa.array([format(exact, style), None]), exact=True).seen
+    assert bool(seen & numbers.ROUNDS) == (Decimal(repr(float(exact))) != exact)
