@@ -202,6 +202,10 @@ ODS_CELLS = [
     ' office:value-type="date" office:date-value="2024-05-14"><text:p>x</text:p>',
     ' office:value-type="boolean" office:boolean-value="true"/>',
     ' office:value-type="string"><text:p> a &amp; &#233;</text:p>',
+    '><text:p>3" of value="x" or ""</text:p>',
+    ' table:formula="of:=[.A1]>2" office:value-type="float" office:value="0"><text:p/>',
+    ' table:style-name="value=" office:value-type="float" office:value="4" />',
+    ' office:value-type="time" office:time-value="PT8H05M00.25S">\n <text:p>8:05</text:p>\n',
     "><text:p> </text:p>",
     "><text:p/>",
 ] * 4 + [
@@ -219,7 +223,7 @@ ODS_CELLS = [
 ODS_ROWS = st.tuples(
     st.sampled_from([""] * 6 + [' table:number-rows-repeated="2"']), st.lists(st.sampled_from(ODS_CELLS), max_size=4)
 )
-BLANK_ODS = ods({"S": [["a", "b"]], "T": [["c"], [1], [2]]})
+BLANK_ODS = ods({"S": [["a", "b"], [1, 2], [3, 4]], "T": [["c"], [1], [2]]})
 
 
 @settings(max_examples=100)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from lxml import etree
 
 from extractors import limits
@@ -59,14 +60,14 @@ class Ods:
             elapsed = functools.cache(lambda: self._elapsed_columns(wanted))
             for element in self._rows(wanted, scan_rows):
                 if isinstance(element, Scanned):
-                    yield replace(element.cells, rows=element.cells.rows + row)
+                    cells = element.cells
+                    if (is_time := cells.kinds == TIME).any():
+                        cells.kinds[is_time & np.isin(cells.columns, list(elapsed()))] = DURATION
+                    yield replace(cells, rows=cells.rows + row)
                     row += element.rows
                     continue
                 times = int(element.get(f"{TABLE}number-rows-repeated", 1))
-                runs = [
-                    (columns, DURATION if kind == TIME and columns.start in elapsed() else kind, text)
-                    for columns, kind, text in _runs(element)
-                ]
+                runs = list(_runs(element))
                 weights = [(len(columns), 1 + len(text) // 32) for columns, _, text in runs]
                 repeated += sum((times * count - 1) * weight for count, weight in weights)
                 if repeated > limits.REPEATED_CELLS or (runs and runs[-1][0].stop > limits.COLUMNS + 1):
@@ -75,7 +76,11 @@ class Ods:
                         f"column {limits.COLUMNS:,}."
                     )
                 for number in range(row, row + times) if runs else ():
-                    yield from ((number, column, kind, text) for columns, kind, text in runs for column in columns)
+                    yield from (
+                        (number, column, DURATION if kind == TIME and column in elapsed() else kind, text)
+                        for columns, kind, text in runs
+                        for column in columns
+                    )
                 if (row := row + times) > limits.SHEET_CELLS:
                     raise LimitExceeded(f"{self._package.name} has more than {limits.SHEET_CELLS:,} rows.")
 
@@ -83,7 +88,8 @@ class Ods:
         """Those in which a time passes 24 hours, so that none of theirs is a time of day."""
         rows = self._rows(sheet, lambda block: all(map(_WITHIN_A_DAY.match, _time_values(block))))
         long = (row for row in rows if row is not True and not all(map(_WITHIN_A_DAY.match, _TIME_VALUES(row))))
-        return {run.start for row in long for run, kind, _ in _runs(row) if kind == DURATION}
+        runs = (run for row in long for run, kind, _ in _runs(row) if kind == DURATION)
+        return {column for run in runs for column in run[: limits.COLUMNS] if column <= limits.COLUMNS}
 
     def _rows(self, sheet: str, take: Callable[[bytes], object]) -> Iterator[Any]:
         """`take` is offered the blocks of plain rows, on workers. What it returns, if true, stands for those rows."""

@@ -1,5 +1,11 @@
-"""The fast path for .ods: rows whose cells hold numbers, dates and single lines of text."""
+"""The fast path for .ods: rows whose cells hold numbers, dates, times of day and single lines of text.
 
+With their values cut out, the cells of a sheet have only a few spellings, and each of those is parsed once.
+"""
+
+import functools
+import re
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -8,19 +14,32 @@ import pyarrow.compute as pc
 
 from extractors import limits
 from extractors.formats.markup import with_entities_read
-from extractors.formats.workbook.binary import places_within
-from extractors.formats.workbook.cells import BOOLEAN, NUMBER, TEXT, Cells
-from extractors.formats.xml.tags import Level, Tags
+from extractors.formats.workbook.binary import at_every_byte, places_within
+from extractors.formats.workbook.cells import BOOLEAN, NUMBER, TEXT, TIME, Cells
 from extractors.table import arrays
-from extractors.table.arrays import Ints, Mask
+from extractors.table.arrays import Ints
 
-_NAMES = (["table:table-row"], ["table:table-cell", "table:covered-table-cell"], ["text:p"])
 _TYPES = {
     **dict.fromkeys(["float", "percentage", "currency"], (NUMBER, "office:value")),
     "boolean": (BOOLEAN, "office:boolean-value"),
     "date": (TEXT, "office:date-value"),
-    "string": (TEXT, None),
+    "time": (TIME, "office:time-value"),
+    **dict.fromkeys(["string", None], (TEXT, None)),
 }
+_CUT_OUT = ("value", "rmula")
+"""How the names end of the attributes whose values are no part of a spelling."""
+_PARAGRAPH = b"<text:p>"
+_ATTRIBUTE = re.compile(r'([a-z][\w-]*:[a-z][\w-]*)="([^<>&"\0-\x1f]*)"', re.ASCII)
+_ATTRIBUTES = rf"(?: {re.sub('[()]', '', _ATTRIBUTE.pattern)})*"
+_SPELLING = re.compile(
+    rf"(?:<table:table-row(?P<row>{_ATTRIBUTES})>"
+    rf"|<(?P<tag>table:(?:covered-)?table-cell)(?P<cell>{_ATTRIBUTES})"
+    r"(?: ?/>|>\s*(?:(?P<text><text:p></text:p>)|<text:p/>)?\s*</(?P=tag)>)\s*(?P<end></table:table-row>)?)\s*",
+    re.ASCII,
+)
+_COUNT = re.compile("[1-9][0-9]{0,6}")
+_TIME_OF_DAY = r"^PT(?P<hours>[01]?\d|2[0-3])H(?P<minutes>[0-5]?\d)M(?P<seconds>[0-5]?\d(?:\.\d{1,9})?)S$"
+_MOST_SPELLINGS = 1 << 12
 _MOST_REPEATS = 4  # for each cell that is spelled out; more must count against the limit
 
 
@@ -30,86 +49,122 @@ class Scanned(NamedTuple):
     rows: int
 
 
+class _Item(NamedTuple):
+    """A row's start tag, or a cell with any end tag of its row."""
+
+    height: int = 0
+    width: int = 0
+    ends_row: bool = False
+    kind: int = TEXT
+    value: int = -1
+    """Which of its cuts holds that."""
+    cuts: int = 0
+
+
 def scan_rows(block: bytes) -> Scanned | None:
     """None where anything in the rows needs the exact path."""
-    tags = Tags(block)
-    levels = tags.levels()
-    if any(name.startswith("xmlns") for tag in tags.spellings for name in tag.attributes):
+    spellings, cut_starts, cut_ends = _cut(block := block.lstrip(b" \t\r\n"))
+    distinct = pc.dictionary_encode(spellings.view(pa.binary()))
+    if not 0 < len(distinct.dictionary) <= _MOST_SPELLINGS:
         return None
-    if len(levels) != len(_NAMES) or tags.was_stopped or tags.ends[tags.count - 1] != len(block):
+    if None in (items := [_parsed(spelling) for spelling in distinct.dictionary.to_pylist()]):
         return None
-    rows, cells, paragraphs = levels
-    if not all(_are_named(tags, *pair) for pair in zip(levels, _NAMES, strict=True)) or 0 in np.diff(
-        paragraphs.parents
-    ):
+    codes = arrays.to_numpy(distinct.indices, np.int32).astype(np.int64)
+    heights, widths, ends_row, kinds, values, cuts = (field.take(codes) for field in np.array(items, np.int64).T)
+    firsts = np.flatnonzero(heights > 0)
+    if not np.array_equal(np.append(firsts, len(codes)), np.append(0, np.flatnonzero(ends_row > 0) + 1)):
         return None
-    attributes = _Attributes(block, tags, cells)
-    types, times = attributes.text("office:value-type"), attributes.count("table:number-columns-repeated")
-    heights = _Attributes(block, tags, rows).count("table:number-rows-repeated")
-    untyped = attributes.has("table:formula") & ~arrays.validity(types)
+    cuts_so_far, widths_so_far = np.cumsum(cuts), np.cumsum(widths)
+    if cuts_so_far[-1] != len(cut_starts):
+        return None
+    own = np.flatnonzero(values >= 0)
+    places = (cuts_so_far - cuts + values).take(own)
+    if (text := with_entities_read(arrays.slices(block, cut_starts.take(places), cut_ends.take(places)))) is None:
+        return None
+    owners = np.repeat(np.arange(len(firsts)), np.diff(firsts, append=len(codes))).take(own)
+    heights, times = heights[firsts], widths.take(own)
+    columns = widths_so_far.take(own) - widths_so_far[firsts].take(owners) - times + 1
+    cells = Cells((np.cumsum(heights) - heights).take(owners), columns, kinds.take(own).astype(np.uint8), text)
+    filled = (np.diff(arrays.text_bytes(text)[0]) > 0) & ~arrays.to_mask(pc.utf8_is_space(text))
+    cells, times = cells.filter(filled), times[filled]
     if (
-        not {*pc.unique(types).to_pylist(), *pc.unique(attributes.text("calcext:value-type")).to_pylist()}
-        <= {*_TYPES, None}
-        or (untyped | attributes.has("office:string-value")).any()
-        or times is None
-        or heights is None
+        times.sum() > _MOST_REPEATS * len(times)
+        or (cells.columns + times).max(initial=0) > limits.COLUMNS
+        or (heights.take(owners[filled]) > 1).any()
     ):
         return None
-    kinds = np.full(len(types), TEXT, np.uint8)
-    starts, ends = tags.starts[cells.tags], tags.starts[cells.tags]
-    with_text = tags.is_leaf[paragraphs.tags]
-    starts[paragraphs.parents[with_text]] = tags.ends[paragraphs.tags[with_text]]
-    ends[paragraphs.parents[with_text]] = tags.starts[paragraphs.tags[with_text] + 1]
-    for name in pc.unique(types.drop_null()).to_pylist():
-        kind, attribute = _TYPES[name]
-        if attribute:
-            members = arrays.to_mask(pc.equal(types, arrays.text_scalar(name)))
-            if (members & ~attributes.has(attribute)).any():
-                return None
-            kinds[members] = kind
-            starts[members], ends[members] = attributes.spans(attribute, members)
-    if (text := with_entities_read(arrays.slices(block, starts, ends))) is None:
+    if times.sum() > len(times):
+        cells = cells.take(np.repeat(np.arange(len(times)), times))
+        cells.columns[:] += places_within(times)
+    found = _with_days(cells) if (cells.kinds == TIME).any() else cells
+    return None if found is None else Scanned(found, int(heights.sum()))
+
+
+def _cut(block: bytes) -> tuple[pa.Array, Ints, Ints]:
+    """Each item's spelling, and the spans that were cut out. A misjudged span spoils its item's spelling."""
+    data = np.frombuffer(bytes(8) + block + b"<" * 8, np.uint8)
+    words = at_every_byte(data, "<u8")
+    marks = np.flatnonzero((data[8:-7] == ord("<")) | (data[8:-7] == ord('"')))
+    ahead = words[8:][marks]
+    is_quote, is_text = ahead.astype(np.uint8) == ord('"'), ahead == _word(_PARAGRAPH)
+    if (is_text[:-1] & is_quote[1:]).any():  # quotes within text
+        kept = ~is_quote | ~is_text[np.maximum.accumulate(np.where(is_quote, 0, np.arange(len(marks))))]
+        marks, ahead, is_quote, is_text = marks[kept], ahead[kept], is_quote[kept], is_text[kept]
+    quotes = np.flatnonzero(is_quote)[::2]
+    behind = words[marks.take(quotes)] >> 16
+    is_cut = is_text.copy()
+    is_cut[quotes] = np.logical_or.reduce([behind == _word(f"{ending}=".encode()) for ending in _CUT_OUT])
+    is_item = (ahead == _word(b"<table:t")) | (ahead == _word(b"<table:c"))
+    if marks[0] or not is_item[0]:
+        return arrays.strings([]), marks, marks
+    events = np.flatnonzero(is_cut | is_item)
+    cuts, places = np.flatnonzero(is_cut.take(events)), marks.take(events)
+    resumes, at = places.copy(), events.take(cuts)
+    places[cuts] += np.where(is_text.take(at), len(_PARAGRAPH), 1)
+    resumes[cuts] = marks.take(at + 1)
+    offsets, rest = arrays.text_bytes(arrays.slices(block, resumes, np.append(places[1:], len(block))))
+    spellings = arrays.from_offsets(offsets.take(np.flatnonzero(np.append(is_item.take(events), True))), rest)
+    return spellings, places.take(cuts), resumes.take(cuts)
+
+
+def _word(text: bytes) -> int:
+    return int.from_bytes(text, "little")
+
+
+@functools.lru_cache(_MOST_SPELLINGS)
+def _parsed(spelling: bytes) -> _Item | None:
+    if not (found := _SPELLING.fullmatch(spelling.decode("latin-1"))):
         return None
-    before = np.cumsum(times) - times
-    columns = before - before[np.searchsorted(cells.parents, cells.parents)] + 1
-    filled = np.flatnonzero((starts < ends) & ~arrays.to_mask(pc.utf8_is_space(text)))
-    if times[filled].sum() > _MOST_REPEATS * len(filled) or (columns + times)[filled].max(initial=0) > limits.COLUMNS:
+    pairs = _ATTRIBUTE.findall(found["row"] or found["cell"] or "")
+    attributes, cut = dict(pairs), [name for name, _ in pairs if name.endswith(_CUT_OUT)]
+    count = attributes.get(f"table:number-{'columns' if found['tag'] else 'rows'}-repeated", "1")
+    if (
+        len(attributes) < len(pairs)
+        or not _COUNT.fullmatch(count)
+        or any(name.startswith("xmlns") for name in attributes)
+    ):
         return None
-    each = np.repeat(filled, times[filled])
-    if heights[owners := cells.parents[each]].max(initial=1) > 1:
+    if not found["tag"]:
+        return _Item(height=int(count), cuts=len(cut))
+    value_type = attributes.get("office:value-type")
+    if (
+        not {value_type, attributes.get("calcext:value-type")} <= _TYPES.keys()
+        or "office:string-value" in attributes
+        or ("table:formula" in attributes and value_type is None)
+    ):
         return None
-    tops, columns = np.cumsum(heights) - heights, columns[each] + places_within(times[filled])
-    return Scanned(Cells(tops[owners], columns, kinds[each], arrays.take(text, each)), int(heights.sum()))
+    kind, source = _TYPES[value_type]
+    cuts = [*cut, *[None] * bool(found["text"])]
+    if source and source not in cuts:
+        return None
+    return _Item(0, int(count), bool(found["end"]), kind, cuts.index(source) if source in cuts else -1, len(cuts))
 
 
-def _are_named(tags: Tags, level: Level, names: list[str]) -> bool:
-    return bool(tags.of_each([tag.name in names for tag in tags.spellings], np.bool_)[level.tags].all())
-
-
-class _Attributes:
-    """Those of a level's elements."""
-
-    def __init__(self, data: bytes, tags: Tags, level: Level) -> None:
-        self._data, self._tags, self._spellings = data, tags, tags.kinds[level.tags]
-        self._firsts = np.searchsorted(tags.value_tags, level.tags)
-
-    def has(self, name: str) -> Mask:
-        return np.array([name in tag.attributes for tag in self._tags.spellings]).take(self._spellings)
-
-    def spans(self, name: str, members: Mask) -> tuple[Ints, Ints]:
-        places = np.array([(*tag.attributes, name).index(name) for tag in self._tags.spellings])
-        numbers = self._firsts[members] + places[self._spellings[members]]
-        return self._tags.value_starts[numbers], self._tags.value_ends[numbers]
-
-    def count(self, name: str) -> Ints | None:
-        """1 where there is none. None unless each is a plain number."""
-        members, counts = self.has(name), np.ones(len(self._spellings), np.int64)
-        text = arrays.slices(self._data, *self.spans(name, members))
-        if not arrays.matches(text, "[1-9][0-9]{0,6}").all():
-            return None
-        counts[members] = arrays.to_numpy(text.cast(pa.int64()))
-        return counts
-
-    def text(self, name: str) -> pa.Array:
-        members = self.has(name)
-        return arrays.scatter(arrays.slices(self._data, *self.spans(name, members)), members)
+def _with_days(cells: Cells) -> Cells | None:
+    """Times of day as parts of one, summed as on the exact path."""
+    parts = pc.extract_regex(arrays.keep(cells.text, is_time := cells.kinds == TIME), _TIME_OF_DAY)
+    if parts.null_count:
+        return None
+    hours, minutes, seconds = (arrays.to_numpy(part.cast(pa.float64()), np.float64) for part in parts.flatten())
+    days = arrays.from_numpy(hours / 24 + minutes / 1440 + seconds / 86400).cast(pa.string())
+    return replace(cells, text=pc.replace_with_mask(cells.text, arrays.from_numpy(is_time), days))

@@ -3,9 +3,10 @@
 import copy
 import functools
 import io
-import itertools
+from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import pairwise
 from typing import IO, Any
 
 import numpy as np
@@ -32,7 +33,7 @@ from extractors.formats.workbook.cells import (
     string_table,
 )
 from extractors.formats.workbook.package import encrypted
-from extractors.formats.workbook.xls_scanning import rows_of, scan_cells, sift
+from extractors.formats.workbook.xls_scanning import row_at, scan_cells, sift
 from extractors.table.arrays import Bytes
 
 _ENCRYPTED_XLSX = "EncryptedPackage".encode("utf-16-le")
@@ -48,9 +49,7 @@ class Xls:
         if file.seek(0, 2) > limits.WORKBOOK_HELD_BYTES:
             raise LimitExceeded(f"{name} is larger than {limits.WORKBOOK_HELD_BYTES // limits.MIB} MiB.")
         file.seek(0)
-        data = file.read()
-        if _ENCRYPTED_XLSX + b"\0\0" in data:
-            raise encrypted(name)
+        self._data = data = file.read()
         with self._reading():
             _require_no_loop(data)
             self._book = book = xlrd.open_workbook(
@@ -73,12 +72,12 @@ class Xls:
             book = copy.copy(book)
             book.mem, book._sh_abs_posn = sifted.rest, {number: 0}
             others = Cells.joined(list(in_pieces(self._cells(book, number)))).with_numbers()
-        rows = rows_of(data, sifted.plain)
-        step = max(streams.CHUNK_BYTES // _BYTES_PER_RECORD, 1)
-        tops = np.union1d(rows[::step], others.rows[::step] - 1).astype(rows.dtype)
-        own, theirs = ([*np.searchsorted(found, tops).tolist(), len(found)] for found in (rows, others.rows - 1))
-        for (start, stop), others_range in zip(itertools.pairwise(own), itertools.pairwise(theirs), strict=True):
-            yield functools.partial(self._merged, data, sifted.plain[start:stop], others.take(np.arange(*others_range)))
+        row_of, step = functools.partial(row_at, data), max(streams.CHUNK_BYTES // _BYTES_PER_RECORD, 1)
+        tops = sorted({*map(row_of, sifted.plain[::step].tolist()), *others.rows[::step].tolist()})
+        own = [*(bisect_left(sifted.plain, top, key=row_of) for top in tops), len(sifted.plain)]
+        theirs = [*np.searchsorted(others.rows, tops).tolist(), len(others)]
+        for (start, stop), span in zip(pairwise(own), pairwise(theirs), strict=True):
+            yield functools.partial(self._merged, data, sifted.plain[start:stop], others.take(np.arange(*span)))
 
     def tables(self) -> dict[str, Area]:
         return {}
@@ -124,7 +123,7 @@ class Xls:
         except (MemoryError, ExtractionError):
             raise
         except Exception as error:  # xlrd meets damage with assertions and with whatever Python raises
-            if "encrypted" in str(error):
+            if "encrypted" in str(error) or _ENCRYPTED_XLSX + b"\0\0" in self._data:
                 raise encrypted(self._name) from None
             raise MalformedInput(f"{self._name} is damaged, cut or not a workbook: {error!r}.") from error
 

@@ -67,8 +67,8 @@ def yaml(folder, scale):
 
 @workload("xls")
 def xls(folder, scale):
-    """A sheet of this format ends at row 65,536, so it has 200 columns."""
-    yield _workbook_case(folder / "rows.xls", workbooks.xls, int(65_000 * min(scale, 1)), 189)
+    """A sheet of this format ends at row 65,536 and column 256."""
+    yield _workbook_case(folder / "rows.xls", workbooks.xls, int(65_000 * min(scale, 1)), 245)
 
 
 @workload("xlsb")

@@ -134,7 +134,7 @@ class Guarded(io.RawIOBase):
 def _past_numbered_items(heap: bytes) -> int:
     """Where the first item lies that does not directly follow the one numbered before it. Most do."""
     words = np.frombuffer(heap, "<u8", len(heap) // 8).view(np.int64)
-    heads = np.flatnonzero((words[2:-1] > 0) & (words[2:-1] < 1 << 16)) + 2
+    heads = np.flatnonzero((words[2:-1] > 0) & (words[2:-1] < len(words) // 2)) + 2
     nexts = heads + 2 + ((words[heads + 1] & 0xFFFFFFFF) + 7) // 8
     is_followed = words.take(nexts, mode="clip") == words[heads] + 1
     heads, nexts = np.append(heads[is_followed], -1), np.append(2, nexts[is_followed])
