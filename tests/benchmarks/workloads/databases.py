@@ -1,4 +1,4 @@
-"""Tables in PostgreSQL, MySQL, SQLite and MongoDB. The server shares the machine with its reader."""
+"""Tables in PostgreSQL, MySQL, SQLite and MongoDB, and an expiry plan. A server shares the machine with its reader."""
 
 import sqlite3
 from contextlib import closing
@@ -88,7 +88,7 @@ def sqlite(folder, scale, query=QUERY):
 
 @workload("sqlite-query")
 def sqlite_query(folder, scale):
-    """A filter, though it keeps every row, makes us read through SQLite's engine. dlt still reads the table."""
+    """A filter, though it keeps every row, has to be worked out by SQLite's engine. dlt reads the table without it."""
     with sqlite(folder, scale, f"{QUERY} where code >= 0") as case:
         yield case
 
@@ -110,7 +110,7 @@ SHAPES = {
     "wide": (100_000, floats(500)),
     "sparse": (2_000_000, [f"case when n % 10 = {n % 10} then {value} end" for n, value in enumerate(floats(60))]),
     "text-heavy": (1_500_000, [f"repeat(md5(n || '{index}'), 1 + n::int % 9)" for index in range(4)]),
-    "types": (1_500_000, TYPES),
+    "types": (2_000_000, TYPES),
 }
 
 
@@ -167,3 +167,26 @@ def mongodb_nested(folder, scale):
     )
     with mongo_server(cache_gigabytes=1) as server:
         yield mongodb_case(server, documents)
+
+
+@workload("ttl")
+def ttl(folder, scale):
+    """Both read the same pipeline file, which is about as large as a job file may be."""
+    entry = "      - object_type: Kind{0}\n        expiry_in_hours: {0}\n        batch_size: 100\n"
+    job = folder / "plan.yaml"
+    job.write_text(
+        "- implementation: nodestream.pipeline.extractors:TimeToLiveConfigurationExtractor\n"
+        "  arguments:\n    graph_object_type: NODE\n    configurations:\n"
+        + "".join(map(entry.format, range(1, int(45_000 * min(scale, 1)) + 1)))
+    )
+    setup = f"""
+import dataclasses, pathlib
+from nodestream.pipeline.extractors import TimeToLiveConfigurationExtractor
+from nodestream.pipeline.pipeline_file_loader import PipelineFile
+[step] = PipelineFile(pathlib.Path({str(job)!r})).get_contents().step_definitions
+class Plan(TimeToLiveConfigurationExtractor):
+    async def extract_records(self):
+        async for entry in super().extract_records():
+            yield dataclasses.asdict(entry) | {{'graph_object_type': entry.graph_object_type.value}}
+"""
+    yield Case("ttl", {"config": job}, {"Nodestream": scripts.nodestream("Plan(**step.arguments)", setup)})
