@@ -93,5 +93,6 @@ def _alone(single: Single, options: TableOptions) -> Iterator[Piece]:
         shape = Shape(Family(), Reading())
     else:
         return
-    for chunk in itertools.chain(head, rest or ()):
+    taken = (head.pop(0) for _ in range(len(head)))  # or they would stay in memory until the file ends
+    for chunk in itertools.chain(taken, rest or ()):
         yield Piece(shape, part, partial(tagged, chunk, str(part), part.tags))

@@ -162,13 +162,16 @@ def _watched(folder, files, rows):
         for used in (inbox, done):
             shutil.rmtree(used, ignore_errors=True)
         shutil.copytree(originals, inbox, copy_function=os.link)
+        for path in inbox.iterdir():  # so that no contender pays for the disk where another does not
+            path.read_bytes()
 
     watcher = (
         f"x.FileWatcherExtractor({str(inbox)!r}, process_existing=True, move_after_process={str(done)!r}, "
         f"batch_size=50_000, max_records={count * max(round(rows), 1)})"
     )
     # PyCharter does not wait for a file to settle, so neither side is timed on that.
-    settings = {"watch_dir": inbox, "move_after_process": done, "max_batches": count, "settle_seconds": 0.001}
+    settings = {"watch_dir": inbox, "move_after_process": done, "max_batches": count}
+    settings |= {"settle_seconds": 0.001, "poll_interval": 0.01}
     return Case("file-watcher", settings, {"PyCharter": scripts.pycharter(watcher)}, before_each=refill)
 
 
