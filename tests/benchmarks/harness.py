@@ -35,7 +35,8 @@ _RUN_FUNCTION = "import importlib, sys; importlib.import_module(sys.argv[1]).con
 # A reader writes nothing. To be checked, its batches are kept in the cheapest form there is.
 _READ_BATCHES = """
 import itertools, json, sys, extractors, pyarrow as pa
-with extractors.create({"type": sys.argv[1]}, **json.loads(sys.argv[2])) as reader:
+settings = json.loads(sys.argv[2])
+with extractors.create(settings.pop("config", {"type": sys.argv[1]}), **settings) as reader:
     for number, (schema, batches) in enumerate(itertools.groupby(reader, lambda batch: batch.schema)):
         with pa.ipc.new_file(f"out/{number}.arrow", schema) as file:
             for batch in batches:
