@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from extractors.api.feed import Delivered, rejects_of
 from extractors.api.kept import InMemory
-from extractors.errors import ExtractionError, MalformedInput
+from extractors.errors import ExtractionError
 from extractors.runtime.job import Job
 from extractors.runtime.stopping import Stopper
 from extractors.runtime.streaming import Consumer, StreamEnded, StreamReader
@@ -76,12 +76,12 @@ class StreamFeed:
         stopper, due, ended, draining = Stopper(settings, run), float("inf"), False, False
 
         def must_stop() -> bool:
-            """What a source with no replay has already sent is handed over first, unless a count is the limit."""
+            """What a source with no replay has already sent is handed over first."""
             nonlocal draining
-            if (reason := stopper.reason()) in (None, "MAX_RECORDS", "MAX_BATCHES"):
-                return reason is not None
+            if stopper.reason() is None:
+                return False
             draining = draining or consumer.drain()
-            return not draining or stopper.records_left == 0
+            return not draining
 
         ahead, since = 0, time.monotonic()
         while not ended:
@@ -114,8 +114,8 @@ class StreamFeed:
                 yield [batch]
                 stopper.received(batch.rows.num_rows, batches=1)
                 if stopper.records_left == 0 or stopper.batches == settings.max_batches:
-                    break
-            ended, due = ended or must_stop(), float("inf")
+                    return
+            ended, due = ended or (not self._gathered and must_stop()), float("inf")  # the rest may not come again
             ahead, since = self._ahead(count, time.monotonic() - since), time.monotonic()
 
     def settle(self, held: _Held, numbers: Sequence[int], success: bool) -> None:
@@ -153,7 +153,7 @@ class StreamFeed:
         size, together = self._size, None
         messages = Messages.joined(self._gathered)
         if count > size:
-            with suppress(MalformedInput):  # then one by one, so that a bad record comes with its own batch
+            with suppress(ExtractionError):  # then one by one, so that a fault comes with its own batch
                 together = self._typed(messages[:count], "fail")
         for start in range(0, count, size):
             end = min(start + size, count)

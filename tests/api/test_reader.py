@@ -141,6 +141,24 @@ def test_a_bad_message_among_those_taken_ahead_stays_with_its_own_batch(queue, h
         assert [(batch.num_rows, len(reader.rejects)) for batch in reader] == [(2, 0), (2, 0), (1, 1), (2, 0)]
 
 
+def test_batches_before_an_ambiguous_one_are_handed_over(queue, hurried):
+    seen = []
+    job = queue([*BODIES, json.dumps({"time": T0 + 4, "n": 9})])
+    with extractors.create(job, on_equal_time="fail") as reader, pytest.raises(AmbiguousInput):
+        seen.extend(batch["n"].to_pylist() for batch in reader)
+    assert seen == [[0, 1], [2, 3]]
+
+
+def test_all_that_was_taken_ahead_is_handed_over_after_a_stop(queue, hurried):
+    seen = []
+    with extractors.create(queue(BODIES)) as reader:
+        for batch in reader:
+            seen += batch["n"].to_pylist()
+            if reader.batch_index == 1:
+                reader.shutdown_event.set()
+    assert seen == [0, 1, 2, 3, 4]
+
+
 @pytest.mark.parametrize(("limit", "sizes"), [({"max_batches": 2}, [2, 2]), ({"max_records": 5}, [2, 2, 1])])
 def test_taking_ahead_passes_no_limit(limit, sizes, queue, hurried, tmp_path):
     with extractors.create(queue(BODIES * 2), **limit) as reader:
