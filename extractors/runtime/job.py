@@ -34,11 +34,12 @@ from extractors.runtime.state import State
 from extractors.runtime.summary import Summary
 from extractors.table.batch import Table
 from extractors.table.cursor import Cursor
-from extractors.table.equal_times import ENTRY, Entries
+from extractors.table.equal_times import ENTRY
 from extractors.table.names import Selection, glob_matches
 from extractors.table.options import ChannelOptions
 from extractors.table.pipeline import Conditions, Outcome, write_table
 from extractors.table.sinks import Target
+from extractors.table.sorting import Entries
 from extractors.table.time_choice import TimeReading
 
 T = TypeVar("T")

@@ -12,8 +12,7 @@ from extractors.errors import AmbiguousInput, listed
 from extractors.table import arrays
 from extractors.table.arrays import Ints
 from extractors.table.datetimes import format_instant
-from extractors.table.sorting import Entries as Entries
-from extractors.table.sorting import Sorter
+from extractors.table.sorting import Entries, Sorter
 
 Policy = Literal["keep", "fail", "spread"]
 

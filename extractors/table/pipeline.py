@@ -20,13 +20,14 @@ from extractors.table import arrays
 from extractors.table.arrays import Ints, Mask
 from extractors.table.batch import Batch, Chunk, Table
 from extractors.table.cursor import Cursor
-from extractors.table.equal_times import Entries, EqualTimes, Policy
+from extractors.table.equal_times import EqualTimes, Policy
 from extractors.table.layout import TIMESTAMP, Layout
 from extractors.table.options import ChannelOptions, TableOptions
 from extractors.table.rejects import Rejects
 from extractors.table.replay import Replay
 from extractors.table.shaping import Knowledge, Shaped, Shaper
 from extractors.table.sinks import Sink, Target
+from extractors.table.sorting import Entries
 from extractors.table.time_choice import TimeReading, choose_time
 from extractors.table.timestamps import Clock, best_order
 from extractors.table.types import TYPES, TypeRules, require_plain_marks
