@@ -105,6 +105,12 @@ def groups(codes: NDArray[Any]) -> list[Ints]:
     return np.split(order, np.cumsum(np.bincount(codes))[:-1])
 
 
+def by_key(keys: NDArray[Any]) -> list[tuple[int, Ints]]:
+    """Each distinct key, with the places that hold it in rising order."""
+    distinct = pc.dictionary_encode(from_numpy(keys))
+    return list(zip(distinct.dictionary.to_pylist(), groups(to_numpy(distinct.indices, np.int32)), strict=False))
+
+
 def keep(array: pa.Array, mask: Mask) -> pa.Array:
     return array.filter(from_numpy(mask))
 

@@ -4,13 +4,10 @@ from collections.abc import Hashable, Iterator
 from typing import IO, Generic, TypeVar
 
 import numpy as np
-import pyarrow.compute as pc
 
 from extractors.clients.recordings.values import Values
 from extractors.limits import MIB
 from extractors.scratch import scratch_file, writing
-from extractors.table import arrays
-from extractors.table.arrays import Ints
 
 K = TypeVar("K", bound=Hashable)
 
@@ -70,11 +67,3 @@ class Shelves(Generic[K]):
                 self._stored.setdefault(key, []).append((file.seek(0, 2), file.write(np.concatenate(parts).data)))
             file.flush()
         self._held, self._size = {}, 0
-
-
-def rows_by_key(keys: Values) -> Iterator[tuple[int, Ints]]:
-    """Each distinct key, with the rows that have it in rising order."""
-    distinct = pc.dictionary_encode(arrays.from_numpy(keys))
-    return zip(
-        distinct.dictionary.to_pylist(), arrays.groups(arrays.to_numpy(distinct.indices, np.int32)), strict=False
-    )

@@ -3,12 +3,10 @@
 It names columns as the parser does, and leaves to the parser any run in which two things would get one name.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow.compute as pc
 
 from extractors import limits
 from extractors.formats.xml.choice import Choice, Path, local_name
@@ -199,10 +197,7 @@ def _places_in_runs(is_first: Mask) -> Ints:
     return numbers - np.maximum.accumulate(np.where(is_first, numbers, 0))
 
 
-def _grouped(keys: Ints) -> Iterator[tuple[int, Ints]]:
-    """Each key, and the places that hold it."""
-    distinct = pc.dictionary_encode(arrays.from_numpy(keys))
-    if len(distinct.dictionary) > limits.COLUMNS:
+def _grouped(keys: Ints) -> list[tuple[int, Ints]]:
+    if len(found := arrays.by_key(keys)) > limits.COLUMNS:
         raise _NeedsParser
-    members = arrays.groups(arrays.to_numpy(distinct.indices, np.int32))
-    return zip(distinct.dictionary.to_pylist(), members, strict=False)
+    return found

@@ -1,5 +1,6 @@
 """What holds for all six formats."""
 
+import json
 import shutil
 import subprocess
 import sys
@@ -99,6 +100,12 @@ def test_the_shared_settings_apply(tmp_path, kind):
         output_format="csv",
     )
     assert (result.columns["rig.tank"], result.manifest[0]["units"]) == (PSI, {"rig.tank": "bar"})
+
+
+@pytest.mark.parametrize("key", ["path", "file_path"])
+def test_a_job_file_may_spell_the_source_otherwise(tmp_path, key):
+    job = written(tmp_path / "job.json", json.dumps({key: str(make("hdf5", tmp_path / "a.h5", PSI)["source"])}))
+    assert run(extractor("hdf5"), tmp_path / "out", config=job).columns["psi"] == PSI
 
 
 def test_file_set_reads_them_inside_an_archive(tmp_path):

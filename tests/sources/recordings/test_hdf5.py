@@ -285,19 +285,43 @@ def test_sound_text_beside_other_members_passes_that_check(tmp_path, options):
     assert columns["x.pair[0]"] == columns["x.c"] == TEXTS.tolist()
 
 
-@pytest.mark.parametrize("damaged", [4, 12])
-@pytest.mark.parametrize("name", ["units", "drücke_units"])  # HDF5 lays out one with a UTF-8 name in another way
-@pytest.mark.parametrize("shape", ["single", "list", "long list", "array type"])
-def test_a_damaged_length_of_an_attribute_is_refused_too(tmp_path, shape, name, damaged):
-    path = write_hdf5(tmp_path / "a.h5", {"time": EPOCH, "psi": np.arange(3)})
-    texts = {"single": TEXTS[2], "long list": np.array(["V"] * 900 + [TEXTS[2]], TEXTS.dtype)}.get(shape, TEXTS)
-    with h5py.File(path, "a") as file:
-        file["psi"].attrs.create(name, texts, dtype=(TEXTS.dtype, 3) if shape == "array type" else TEXTS.dtype)
+def compact():
+    layout = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    layout.set_layout(h5py.h5d.COMPACT)
+    return layout
+
+
+def named_type(file):
+    file["text"] = TEXTS.dtype
+    return file["text"]
+
+
+HOLDERS = {
+    "attribute": lambda file: file["psi"].attrs.create("units", TEXTS[2]),
+    "list": lambda file: file["psi"].attrs.create("units", np.array(["V"] * 900 + [TEXTS[2]], TEXTS.dtype)),
+    "array type": lambda file: file["psi"].attrs.create("units", TEXTS, dtype=(TEXTS.dtype, 3)),
+    "compound": lambda file: file["psi"].attrs.create(
+        "units", np.array((1.5, TEXTS[2]), [("a", "f8"), ("b", TEXTS.dtype)])
+    ),
+    "named type": lambda file: file["psi"].attrs.create("units", TEXTS, dtype=named_type(file)),
+    "UTF-8 name": lambda file: file.create_dataset("x", data=np.zeros(3, [("ü", "f8")])).attrs.create("ü_units", TEXTS),
+    "compact dataset": lambda file: file.create_dataset("x", data=TEXTS, dcpl=compact()),
+    "fill value": lambda file: file.create_dataset("x", data=TEXTS[[0, 1, 0]], fillvalue=TEXTS[2]),
+}
+
+
+@pytest.mark.parametrize("user_block", [0, 512])
+@pytest.mark.parametrize("holder", HOLDERS)
+def test_a_damaged_length_within_a_description_is_refused_too(tmp_path, holder, user_block):
+    with h5py.File(path := tmp_path / "a.h5", "w", userblock_size=user_block) as file:
+        file.update(time=EPOCH, psi=np.arange(3))
+        HOLDERS[holder](file)
     assert extract("hdf5", path).columns["psi"] == [0, 1, 2]
     data = path.read_bytes()
-    heaps = (struct.pack("<Q", found.start()) for found in re.finditer(b"GCOL", data))
-    pointer = next(POINTER + heap for heap in heaps if POINTER + heap in data)
-    path.write_bytes(data.replace(pointer, GARBAGE[:damaged] + pointer[damaged:]))
+    heaps = (struct.pack("<Q", found.start() - user_block) for found in re.finditer(b"GCOL", data))
+    for pointer in [POINTER + heap for heap in heaps]:
+        data = data.replace(pointer, GARBAGE[: len(pointer)])
+    path.write_bytes(data)
     with pytest.raises(MalformedInput, match="longer than the heap"):
         extract("hdf5", path)
 

@@ -13,7 +13,7 @@ from extractors.clients.recordings.can.databases import Databases
 from extractors.clients.recordings.can.frames import ERROR, EXTENDED, FD, ID_MASK, REMOTE, SENT, Frames, Log
 from extractors.clients.recordings.can.signals import Decoder
 from extractors.clients.recordings.recording import TIME, Plan, Recording, Work, instants, rows_per_batch
-from extractors.clients.recordings.shelves import Shelves, rows_by_key
+from extractors.clients.recordings.shelves import Shelves
 from extractors.clients.recordings.values import Values, binary, labels, words_at
 from extractors.table import arrays
 from extractors.table.batch import Batch, Column
@@ -107,7 +107,7 @@ class _Messages:
         counts = np.bincount(codes).tolist()
         found = [self._identify(frames, *pair) for pair in zip(keys.dictionary.to_pylist(), counts, strict=True)]
         numbers, buses = np.array(found, np.int32).reshape(-1, 2).T
-        for number, rows in rows_by_key(numbers.take(codes)):
+        for number, rows in arrays.by_key(numbers.take(codes)):
             if number >= 0:
                 decoder = self._wanted[number]
                 fields = [("time", "i8"), ("bus", "u4"), ("length", "u1"), ("data", "u1", (decoder.length,))]

@@ -29,7 +29,7 @@ def _describe(tree: Tree, path: Scope, item: Any) -> Iterator[Dataset]:
         tree.leave_out(path, problem)
     elif not h5py.h5a.get_num_attrs(item.id):
         yield tree.dataset(path, item)
-    elif attribute_text(item, "calendar").lower() in _MODEL_CALENDARS:
+    elif attribute_text(tree.guard, item, "calendar").lower() in _MODEL_CALENDARS:
         tree.leave_out(path, "its calendar is not the Gregorian one")
     else:
-        yield replace(tree.dataset(path, item), units=units_of(item), decode=decoder(item))
+        yield replace(tree.dataset(path, item), units=units_of(tree.guard, item), decode=decoder(tree.guard, item))

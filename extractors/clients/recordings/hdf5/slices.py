@@ -21,7 +21,7 @@ class Storage:
     """A dataset's values. It is open only while it is read, because HDF5 takes kilobytes for each one that is."""
 
     def __init__(self, guard: Guarded, root: h5py.File, dataset: h5py.Dataset) -> None:
-        dtype, is_as_in_numpy = _described(dataset.id.get_type().encode())
+        dtype, is_as_in_numpy = described_type(dataset.id.get_type().encode())
         self.dtype: np.dtype[Any] = dtype.base
         # An array type gives further axes.
         self.shape: tuple[int, ...] = (0,) if dataset.shape is None else dataset.shape + dtype.shape
@@ -47,22 +47,21 @@ class Slices:
     """Reads on to the end of a chunk and keeps the rest, where HDF5's own cache would cost megabytes per dataset."""
 
     def __init__(self, guard: Guarded, dataset: h5py.Dataset, axis: int) -> None:
-        self._guard, self._dataset, self._axis, self._dtype = guard, dataset, axis, dataset.dtype
+        self._dataset, self._axis, self._dtype = dataset, axis, dataset.dtype
         self._shape: tuple[int, ...] = dataset.shape + self._dtype.shape
         layout = dataset.id.get_create_plist()
         self._filters = filters_of(layout)
         self._chunks: tuple[int, ...] = layout.get_chunk() if self._filters else ()
         self._grain = self._chunks[axis] if axis < len(self._chunks) else 1
         self._inflates = (
-            _described(dataset.id.get_type().encode())[1]
+            described_type(dataset.id.get_type().encode())[1]
             and [code for code, *_ in self._filters] in _DEFLATED
             and math.prod(self._chunks) * self._dtype.itemsize >= _SMALLEST_DIRECT_CHUNK
         )
         self._kept = self._empty(0)
         self._kept_start = 0
         if self._dtype.hasobject:
-            with guard.reading_values():
-                check_lengths(guard, dataset, self._filters)
+            check_lengths(guard, dataset, self._filters)
 
     def __call__(self, start: int, stop: int) -> Values:
         end = self._kept_start + self._kept.shape[self._axis]
@@ -85,11 +84,10 @@ class Slices:
 
     def _read(self, start: int, stop: int) -> Values:
         stop = min(stop + -stop % self._grain, self._shape[self._axis])
-        with self._guard.reading_values():
-            if self._axis >= self._dataset.ndim:
-                return np.asarray(self._dataset[()][self._along(start, stop)])
-            inflated = self._inflated(start, stop) if self._inflates else None
-            return np.asarray(self._dataset[self._along(start, stop)]) if inflated is None else inflated
+        if self._axis >= self._dataset.ndim:
+            return np.asarray(self._dataset[()][self._along(start, stop)])
+        inflated = self._inflated(start, stop) if self._inflates else None
+        return np.asarray(self._dataset[self._along(start, stop)]) if inflated is None else inflated
 
     def _inflated(self, start: int, stop: int) -> Values | None:
         """ISA-L inflates several times faster than HDF5's zlib. None where a chunk is absent or stored otherwise."""
@@ -120,7 +118,7 @@ def filters_of(layout: Any) -> list[tuple[Any, ...]]:
 
 
 @lru_cache
-def _described(encoded_type: bytes) -> tuple[np.dtype[Any], bool]:
+def described_type(encoded_type: bytes) -> tuple[np.dtype[Any], bool]:
     """Also whether its values are stored as NumPy holds them."""
     stored = h5py.h5t.decode(encoded_type)
     return stored.dtype, stored.dtype.kind in "iuf" and bool(stored == h5py.h5t.py_create(np.dtype(stored.dtype.str)))

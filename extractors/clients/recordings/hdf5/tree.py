@@ -14,7 +14,8 @@ from extractors.clients.recordings.channels import Scope
 from extractors.clients.recordings.datasets import Dataset
 from extractors.clients.recordings.hdf5.attributes import plain_text
 from extractors.clients.recordings.hdf5.guard import Guarded
-from extractors.clients.recordings.hdf5.slices import Storage, filters_of
+from extractors.clients.recordings.hdf5.slices import Storage, described_type, filters_of
+from extractors.clients.recordings.hdf5.text_lengths import check_description
 from extractors.clients.recordings.recording import Recording
 from extractors.errors import LimitExceeded
 
@@ -35,12 +36,13 @@ def opened(recording: Recording, file: IO[bytes]) -> Iterator["Tree"]:
         root = h5py.File(guard := Guarded(file, is_cut=True), "r", rdcc_nbytes=0)
     with root:
         guard.base = root.userblock_size
+        guard.address_bytes, guard.size_bytes = root.id.get_create_plist().get_sizes()
         yield Tree(recording, root, guard)
 
 
 class Tree:
     def __init__(self, recording: Recording, root: h5py.File, guard: Guarded) -> None:
-        self.recording, self.root, self._guard = recording, root, guard
+        self.recording, self.root, self.guard = recording, root, guard
         self._size, self._is_cut = guard.size, guard.is_cut
         self._visited: set[Any] = set()
 
@@ -62,17 +64,16 @@ class Tree:
                         yield from describe(child, item)
 
     def dataset(self, path: Scope, item: h5py.Dataset) -> Dataset:
-        storage = Storage(self._guard, self.root, item)
+        storage = Storage(self.guard, self.root, item)
         whole = partial(self._whole, item) if self._is_cut else None
         return Dataset(path, storage.shape, storage.dtype, lambda axis: partial(storage.read, axis), whole=whole)
 
     def problem(self, item: h5py.Dataset) -> str | None:
         """Why a dataset cannot be read."""
-        offset = item.id.get_offset() or 0
-        if (
-            offset > self._guard.base
-            and offset + math.prod(item.shape or ()) * item.id.get_type().get_size() <= self._size
-        ):
+        offset, dtype = item.id.get_offset() or 0, described_type(item.id.get_type().encode())[0]
+        if dtype.hasobject:
+            check_description(self.guard, item)
+        if offset > self.guard.base and offset + math.prod(item.shape or ()) * dtype.itemsize <= self._size:
             return None  # it lies in one piece within the file, which spares the slow questions below
         layout = item.id.get_create_plist()
         if layout.get_layout() == h5py.h5d.VIRTUAL or layout.get_external_count():

@@ -13,8 +13,8 @@ from extractors import limits
 from extractors.clients.recordings.mat import contents
 from extractors.clients.recordings.mat.contents import Array, Cells, Damaged, Unreadable, stored
 from extractors.clients.recordings.mat.objects import is_reference
-from extractors.clients.recordings.shelves import rows_by_key
 from extractors.clients.recordings.values import Values
+from extractors.table import arrays
 from extractors.table.names import unique_names
 
 TAG_BYTES = 8
@@ -154,7 +154,7 @@ class Elements:
         if flags not in _NUMBERS or (rows * columns != 1).any():
             return None
         values = np.empty(len(offsets), _NUMBERS[flags])
-        for kind, found in rows_by_key(kinds):
+        for kind, found in arrays.by_key(kinds):
             dtype = self._stored.get(kind)
             if dtype is None or (sizes[found] != dtype.itemsize).any():
                 return None

@@ -12,7 +12,7 @@ import numpy as np
 
 from extractors.clients.recordings.channels import Scope
 from extractors.clients.recordings.datasets import Dataset, Reader
-from extractors.clients.recordings.hdf5.attributes import attribute_text
+from extractors.clients.recordings.hdf5.attributes import attribute, attribute_text
 from extractors.clients.recordings.hdf5.tree import Tree, opened
 from extractors.clients.recordings.mat import contents
 from extractors.clients.recordings.mat.contents import Array, Cells, Unreadable, Vectors, loaded
@@ -39,7 +39,7 @@ def _describe(tree: Tree, variables: Variables, path: Scope, item: Any) -> Itera
     """A struct's fields are walked as a group's members are, so that a cut costs only those that it takes."""
     if path[0] in _HEAPS:
         return
-    if isinstance(item, h5py.Group) and _class_of(item) in ("struct", "") and not _is_struct_array(item):
+    if isinstance(item, h5py.Group) and _class_of(tree, item) in ("struct", "") and not _is_struct_array(item):
         yield from tree.children(path, item, partial(_describe, tree, variables))
     else:
         yield from variables.datasets(path, _Values(tree).value(item))
@@ -54,12 +54,12 @@ class _Values:
 
     def value(self, item: Any, place: tuple[int, Any] = (0, None)) -> Any:
         """`place` is the container that led here, and the index or field within it."""
-        kind = _class_of(item)
+        kind = _class_of(self._tree, item)
         if "MATLAB_sparse" in item.attrs:
             return contents.SPARSE
         if kind not in (*_NUMBERS, "struct", "cell", "char", "canonical empty", *CLASSES):
             return contents.OBJECT
-        if item.attrs.get("MATLAB_empty"):
+        if attribute(self._tree.guard, item, "MATLAB_empty").any():
             return np.empty(0, np.str_ if kind == "char" else np.float64)
         if isinstance(item, h5py.Group):
             return self._struct(item, self._entered(item, place)) if kind == "struct" else contents.OBJECT
@@ -98,8 +98,8 @@ class _Values:
         return address
 
 
-def _class_of(item: Any) -> str:
-    return attribute_text(item, "MATLAB_class")
+def _class_of(tree: Tree, item: Any) -> str:
+    return attribute_text(tree.guard, item, "MATLAB_class")
 
 
 def _is_struct_array(group: h5py.Group) -> bool:

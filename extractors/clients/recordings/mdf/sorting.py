@@ -15,7 +15,6 @@ from extractors.clients.recordings.mdf.blocks import Blocks
 from extractors.clients.recordings.mdf.library import LOCATION_TEMPORARY_FILE, DataBlockInfo
 from extractors.clients.recordings.mdf.varying import LENGTH_BYTES
 from extractors.clients.recordings.recording import Recording
-from extractors.clients.recordings.shelves import rows_by_key
 from extractors.errors import MalformedInput, shown
 from extractors.formats import stream as streams
 from extractors.scratch import writing
@@ -54,7 +53,7 @@ class _Sorter:
     def run(self) -> bool:
         for data, starts in self._records():
             ids = sliding_window_view(data, self._id_bytes)[starts].view(f"<u{self._id_bytes}")[:, 0]
-            for number, rows in rows_by_key(ids):
+            for number, rows in arrays.by_key(ids):
                 self._keep(number, data, starts[rows] + self._id_bytes)
         owners = {group.channel_group.address: number for number, group in self._groups.items()}
         for number, group in self._groups.items():

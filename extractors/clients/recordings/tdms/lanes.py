@@ -15,8 +15,9 @@ import numpy as np
 import pyarrow as pa
 
 from extractors import limits
-from extractors.clients.recordings.shelves import Shelves, rows_by_key
+from extractors.clients.recordings.shelves import Shelves
 from extractors.clients.recordings.values import Values
+from extractors.table import arrays
 from extractors.table.arrays import Ints
 
 TIMESTAMP = np.dtype([("fraction", "<u8"), ("seconds", "<i8")])
@@ -113,7 +114,7 @@ class Index:
         chunks, places = zip(*self._pending, strict=True)
         pieces = np.concatenate(chunks)
         pieces[:, :3] += np.repeat(np.array(places, np.int64), list(map(len, chunks)), axis=0)
-        for number, rows in rows_by_key(pieces[:, -1]):
+        for number, rows in arrays.by_key(pieces[:, -1]):
             self._shelves.add(number, np.ascontiguousarray(pieces[rows, :-1]).view(_RECORD)[:, 0])
         self._pending, self._pending_pieces = [], 0
 

@@ -11,7 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from pyulog import ULog
 
 from extractors.clients.recordings.recording import TIME, Plan, Recording, Work, instants, is_dated, rows_per_batch
-from extractors.clients.recordings.shelves import Shelves, rows_by_key
+from extractors.clients.recordings.shelves import Shelves
 from extractors.clients.recordings.ulog.messages import HEADER, Messages, blocks
 from extractors.clients.recordings.ulog.topics import INSTANCE_FIELD, Topic, topic_of
 from extractors.clients.recordings.values import Values, to_arrow, words_at
@@ -65,7 +65,7 @@ class _Log:
         topics, instances = np.full(2**16, len(numbers), np.uint16), np.zeros(2**16, np.uint8)
         for message_id, (topic, instance) in self._subscribed.items():
             topics[message_id], instances[message_id] = numbers[topic], instance
-        for number, rows in rows_by_key(topics[ids]):
+        for number, rows in arrays.by_key(topics[ids]):
             self._shelve(messages, [*numbers, None][number], indexes[rows], instances[ids[rows]])
 
     def plans(self) -> list[Plan]:
