@@ -1,18 +1,14 @@
 """Workbooks, XML and YAML read back equal whatever the chunk size, and their fast paths agree with the exact ones."""
 
-import io
 import json
-import struct
 import tempfile
 from datetime import datetime, timedelta
 from pathlib import Path
 from unittest.mock import patch
 from xml.sax.saxutils import escape, quoteattr
 
-import xlrd
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from xlwt.CompoundDoc import XlsDoc
 
 from extractors.errors import MalformedInput
 from extractors.formats import stream as streams
@@ -25,7 +21,7 @@ from extractors.formats.xml import reader as xml
 from extractors.table.flatten import to_batch
 from extractors.table.text import as_text
 from tests.support.files import T0, extract
-from tests.support.workbooks import SHEET, WRITERS, edited, ods, xls, xlsx
+from tests.support.workbooks import SHEET, WRITERS, biff, edited, ods, xls_with_records, xlsx
 
 CHUNK_SIZES = st.sampled_from([30, 200, 900, 1 << 20])
 KINDS = [
@@ -245,10 +241,6 @@ def test_the_fast_path_for_ods_agrees_with_the_exact_path(rows, chunk_bytes):
         assert fast == read() != "refused"
 
 
-def biff(kind, layout="", *values):
-    return struct.pack(f"<HH{layout}", kind, struct.calcsize(f"<{layout}"), *values)
-
-
 XLS_CELLS = [
     lambda *at: biff(0x203, "3Hd", *at, 15, 0.1),
     lambda *at: biff(0x203, "3Hd", *at, 17, 45426.25),
@@ -256,7 +248,7 @@ XLS_CELLS = [
     lambda *at: biff(0x27E, "3Hi", *at, 15, -1234 << 2 | 3),
     lambda *at: biff(0x27E, "3HI", *at, 15, 0x3FF80000),
     lambda *at: biff(0xBD, "3HiHiH", *at, 15, 7 << 2 | 2, 17, 45426 << 2 | 2, at[1] + 1),
-    lambda *at: biff(0xFD, "3Hi", *at, 15, 1),
+    lambda *at: biff(0xFD, "3Hi", *at, 15, 2),
     lambda *at: biff(0x204, "4HB2s", *at, 15, 2, 0, b"hi"),
     lambda *at: biff(0x205, "3H2B", *at, 15, 1, 0),
     lambda *at: biff(0x205, "3H2B", *at, 15, 7, 1),
@@ -269,7 +261,7 @@ XLS_CHART = biff(0x809, "2H12x", 0x600, 0x20) + XLS_CELLS[0](40, 0) + biff(0x0A)
 
 @settings(max_examples=100)
 @given(
-    st.lists(st.tuples(st.integers(1, 9), st.integers(0, 3), st.sampled_from(XLS_CELLS)), max_size=20),
+    st.lists(st.tuples(st.integers(3, 9), st.integers(0, 3), st.sampled_from(XLS_CELLS)), max_size=20),
     st.sampled_from(["in order"] * 3 + ["as drawn"]),
     st.sampled_from([b"", XLS_CHART]),
     CHUNK_SIZES,
@@ -277,13 +269,12 @@ XLS_CHART = biff(0x809, "2H12x", 0x600, 0x20) + XLS_CELLS[0](40, 0) + biff(0x0A)
 def test_the_fast_path_for_xls_agrees_with_xlrd(cells, order, chart, chunk_bytes):
     if order == "in order":
         cells = sorted({cell[:2]: cell for cell in cells}.values())
-    written = xlrd.open_workbook(file_contents=xls({"S": [["a", "b"]]}), on_demand=True)
-    head = written.mem[written.base : written.mem.index(b"\x3e\x02\x12\0")]  # up to the sheet's window
-    book = head + b"".join(spell(row, 2 * column) for row, column, spell in cells) + chart + biff(0x0A)
-    XlsDoc().save(file := io.BytesIO(), book)
+    book = xls_with_records(
+        [["a", "b"], [1, 2], [3, "shared"]], [*(spell(row, 2 * column) for row, column, spell in cells), chart]
+    )
 
     def read():
-        return outcome(workbook.read(Stream.of_bytes("a.xls", file.getvalue()), FormatOptions(header_row=1)))
+        return outcome(workbook.read(Stream.of_bytes("a.xls", book), FormatOptions(header_row=1)))
 
     with patch.object(streams, "CHUNK_BYTES", chunk_bytes):
         fast = read()

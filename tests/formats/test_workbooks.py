@@ -14,13 +14,25 @@ from extractors.errors import AmbiguousInput, InvalidConfig, MalformedInput, NoD
 from extractors.formats import stream as streams
 from extractors.formats.options import FormatOptions
 from extractors.formats.stream import Stream
-from extractors.formats.workbook import cells
+from extractors.formats.workbook import cells, reader
 from extractors.formats.workbook.reader import sheets
 from extractors.formats.workbook.values import Serial, grid_chunks
 from extractors.table.flatten import to_batch
 from extractors.table.text import as_text
 from tests.support.files import SECOND, T0, at, extract
-from tests.support.workbooks import SHEET, WRITERS, by_openpyxl, edited, ods, xls, xlsb, xlsx, zipped
+from tests.support.workbooks import (
+    SHEET,
+    WRITERS,
+    biff,
+    by_openpyxl,
+    edited,
+    ods,
+    xls,
+    xls_with_records,
+    xlsb,
+    xlsx,
+    zipped,
+)
 
 START = datetime(2024, 5, 14, 8)
 TIMES = [T0, T0 + SECOND, T0 + 2 * SECOND]
@@ -222,6 +234,30 @@ def test_placeholder_zeros_are_not_saved_values(tmp_path, saved):
     else:
         with pytest.raises(MalformedInput, match="no saved value"):
             extract(tmp_path, "a.xlsx", path.read_bytes())
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_placeholder_zeros_in_an_xls_are_not_saved_values(tmp_path, order):
+    def read(results, flags=2, user=b"Test", **settings):
+        records = [
+            biff(0x203, "3Hd", row, 0, 15, 1715673600 + row) + biff(0x06, "3HdH6x", row, 1, 15, result, flags)
+            for row, result in enumerate(results, 2)
+        ]
+        book = xls_with_records([["time", "v"], [1715673600, 9]], records[::order], user)
+        return extract(tmp_path, "a.xls", book, **settings).columns["v"]
+
+    with pytest.raises(MalformedInput, match="the formula in B3 has no saved value"):
+        read([0, 0])
+    assert read([0, 0], on_bad_record="reject") == [9]
+    assert read([0, 5]) == [9, 0, 5]
+    assert read([0, 0], flags=0) == read([0, 0], user=b"Calc") == [9, 0, 0]
+
+
+@pytest.mark.parametrize("name", ["a.xls", "a.xlsb"])
+def test_a_bad_record_of_a_binary_workbook_shows_its_cells(name):
+    book = WRITERS[name]({"S": [["time", "v", "s"], [1715673600, 1, "a"], [1715673601, 2.5, "b"]]})
+    *_, chunk = reader.read(Stream.of_bytes(name, book), FormatOptions())
+    assert to_batch(chunk).locate(1) == (f"{name} sheet 'S' row 3", "1715673601,2.5,b")
 
 
 @pytest.mark.parametrize(

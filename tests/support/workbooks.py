@@ -6,11 +6,13 @@ import zipfile
 from datetime import date, datetime, time, timedelta
 
 import openpyxl
+import xlrd
 import xlsxwriter
 import xlwt
 from odf.opendocument import OpenDocumentSpreadsheet
 from odf.table import Table, TableCell, TableRow
 from odf.text import P
+from xlwt.CompoundDoc import XlsDoc
 
 ERRORS = {"#DIV/0!": 7, "#REF!": 23, "#N/A": 42}
 FORMATS = {datetime: "yyyy-mm-dd hh:mm:ss.000", date: "d-mmm-yy", time: "h:mm:ss", timedelta: "[h]:mm:ss"}
@@ -76,6 +78,19 @@ def xls(sheets, from_1904=False):
             else:
                 sheet.write(row, column, value)
     book.save(out := io.BytesIO())
+    return out.getvalue()
+
+
+def biff(kind, layout="", *values):
+    return struct.pack(f"<HH{layout}", kind, struct.calcsize(f"<{layout}"), *values)
+
+
+def xls_with_records(rows, records, user=b"Test"):
+    """After the rows come records that xlwt does not write."""
+    book = xlrd.open_workbook(file_contents=xls({"S": rows}), on_demand=True)
+    head = book.mem[book.base : book.mem.index(b"\x3e\x02\x12\0")]  # up to the sheet's window
+    head = head.replace(b"None   ", struct.pack("<HB4s", 4, 0, user), 1)
+    XlsDoc().save(out := io.BytesIO(), b"".join([head, *records, biff(0x0A)]))
     return out.getvalue()
 
 

@@ -19,12 +19,15 @@ from extractors.formats.workbook.cells import BOOLEAN, NUMBER, TEXT, TIME, Cells
 from extractors.table import arrays
 from extractors.table.arrays import Ints
 
-_TYPES = {
-    **dict.fromkeys(["float", "percentage", "currency"], (NUMBER, "office:value")),
+_TYPES: dict[str | None, tuple[int, str | None]] = {
+    "float": (NUMBER, "office:value"),
+    "percentage": (NUMBER, "office:value"),
+    "currency": (NUMBER, "office:value"),
     "boolean": (BOOLEAN, "office:boolean-value"),
     "date": (TEXT, "office:date-value"),
     "time": (TIME, "office:time-value"),
-    **dict.fromkeys(["string", None], (TEXT, None)),
+    "string": (TEXT, None),
+    None: (TEXT, None),
 }
 _CUT_OUT = ("value", "rmula")
 """How the names end of the attributes whose values are no part of a spelling."""

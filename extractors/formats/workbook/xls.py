@@ -6,11 +6,13 @@ import io
 from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import pairwise
 from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import xlrd
 from numpy.typing import NDArray
 from xlrd.compdoc import CompDoc
@@ -30,17 +32,19 @@ from extractors.formats.workbook.cells import (
     Piece,
     format_kind,
     in_pieces,
+    parsed,
     string_table,
 )
 from extractors.formats.workbook.package import encrypted
-from extractors.formats.workbook.xls_scanning import row_at, scan_cells, sift
-from extractors.table.arrays import Bytes
+from extractors.formats.workbook.xls_scanning import Sifted, row_at, scan_cells, sift
+from extractors.table import arrays
+from extractors.table.arrays import Bytes, Ints
 
 _ENCRYPTED_XLSX = "EncryptedPackage".encode("utf-16-le")
 _SIGNED_BY_XLWT = b"\x5c\x00\x70\x00None  "  # the record that names the last user
 _HEADER_BYTES = 4096
 _EXCEL_5 = 50  # xlrd reads the sheets of earlier versions as it opens them
-_BYTES_PER_RECORD = 8
+_BYTES_PER_RECORD = 6
 
 
 class Xls:
@@ -61,26 +65,35 @@ class Xls:
         self.from_1904 = bool(book.datemode)
         # The format has no mark for a missing result. xlwt saves empty text for every formula.
         self._never_calculated = _SIGNED_BY_XLWT in data[:_HEADER_BYTES]
+        self._by_libreoffice = book.user_name == "Calc"
 
     def pieces(self, sheet: str) -> Iterator[Piece]:
-        book, number = self._book, self.sheet_names.index(sheet)
+        number = self.sheet_names.index(sheet)
         with self._reading():
-            sifted = sift(data := self._records(number)) if book.biff_version >= _EXCEL_5 else None
-            if sifted is None:
-                yield from in_pieces(self._cells(book, number))
-                return
-            book = copy.copy(book)
-            book.mem, book._sh_abs_posn = sifted.rest, {number: 0}
-            others = Cells.joined(list(in_pieces(self._cells(book, number)))).with_numbers()
+            sifted = sift(self._records(number)) if self._book.biff_version >= _EXCEL_5 else None
+        if sifted and sifted.in_order:
+            pieces = self._scanned(number, sifted)
+        else:
+            pieces = in_pieces(self._cells(self._book, number))
+        # Other libraries save 0 for every formula, and ask for a calculation on opening. LibreOffice always asks.
+        if sifted and sifted.placeholders is not None and len(sifted.placeholders) and not self._by_libreoffice:
+            return (_marked_unsaved(parsed(piece), sifted.placeholders) for piece in pieces)
+        return pieces
+
+    def tables(self) -> dict[str, Area]:
+        return {}
+
+    def _scanned(self, number: int, sifted: Sifted) -> Iterator[Piece]:
+        """xlrd reads a copy of the book in which the sheet has only its unusual records."""
+        book, data = copy.copy(self._book), self._records(number)
+        book.mem, book._sh_abs_posn = sifted.rest, {number: 0}
+        others = Cells.joined(list(in_pieces(self._cells(book, number)))).with_numbers()
         row_of, step = functools.partial(row_at, data), max(streams.CHUNK_BYTES // _BYTES_PER_RECORD, 1)
         tops = sorted({*map(row_of, sifted.plain[::step].tolist()), *others.rows[::step].tolist()})
         own = [*(bisect_left(sifted.plain, top, key=row_of) for top in tops), len(sifted.plain)]
         theirs = [*np.searchsorted(others.rows, tops).tolist(), len(others)]
         for (start, stop), span in zip(pairwise(own), pairwise(theirs), strict=True):
             yield functools.partial(self._merged, data, sifted.plain[start:stop], others.take(np.arange(*span)))
-
-    def tables(self) -> dict[str, Area]:
-        return {}
 
     def _records(self, number: int) -> Bytes:
         start, places = self._book._sh_abs_posn[number], self._book._sh_abs_posn
@@ -126,6 +139,12 @@ class Xls:
             if "encrypted" in str(error) or _ENCRYPTED_XLSX + b"\0\0" in self._data:
                 raise encrypted(self._name) from None
             raise MalformedInput(f"{self._name} is damaged, cut or not a workbook: {error!r}.") from error
+
+
+def _marked_unsaved(cells: Cells, places: Ints) -> Cells:
+    unsaved = np.isin((cells.rows - 1) << 16 | cells.columns - 1, places)
+    text = pc.if_else(arrays.from_numpy(unsaved), arrays.text_scalar(""), cells.text)
+    return replace(cells, kinds=np.where(unsaved, UNSAVED, cells.kinds).astype(np.uint8), text=text)
 
 
 def _require_no_loop(data: bytes) -> None:

@@ -22,6 +22,7 @@ _BLANK, _SEVERAL_BLANK, _ROW, _START, _END = 0x201, 0xBE, 0x208, 0x809, 0x0A
 _OTHER_CELLS = [0x204, 0x205, 0x206, 0x406, 0xD6]
 _HEAD, _STYLE, _VALUE, _LEAST_BYTES = 4, 8, 10, 14
 _PACKED_STEP = 6
+_CALCULATE_ON_OPENING = 2
 _NO_NUMBER = 0xFFFF  # ends the result of a formula
 
 _LEAST_SIZES = np.zeros(1 << 16, np.uint8)
@@ -47,6 +48,10 @@ class Sifted(NamedTuple):
     """Where the records start that `scan_cells` reads."""
     rest: bytes
     """The sheet without them, and without those that hold nothing."""
+    in_order: bool
+    """False where cells are out of order or written twice."""
+    placeholders: Ints | None
+    """The places of the formulas, unless one has any other result than a zero that is to be calculated on opening."""
 
 
 class _Block(NamedTuple):
@@ -58,23 +63,28 @@ class _Block(NamedTuple):
 
 
 def sift(sheet: Bytes) -> Sifted | None:
-    """None where cells are out of order or written twice, or a record is cut."""
+    """None where a record is cut."""
     cuts = [_likely_start(sheet, at) for at in range(streams.CHUNK_BYTES, len(sheet), streams.CHUNK_BYTES)]
     spans = list(pairwise([0, *sorted(cuts), len(sheet)]))
-    plain, count, rest, at, places = np.empty(len(sheet) // _LEAST_BYTES, np.int32), 0, [], 0, list[int]()
+    plain, count, rest, at = np.empty(len(sheet) // _LEAST_BYTES, np.int32), 0, [], 0
+    places, in_order, placeholders = list[int](), True, []
     with closing(ordered_map(lambda span: _sift_block(sheet, *span), spans)) as blocks:
         for (start, stop), guessed in zip(spans, blocks, strict=True):
             if at >= stop:
                 continue
             block = guessed if start == at else _sift_block(sheet, at, stop)
-            if block is None or (places and block.places and block.places[0] <= places[-1]):
+            if block is None:
                 return None
             plain[count : count + len(block.sifted.plain)] = block.sifted.plain
             count += len(block.sifted.plain)
             rest.append(block.sifted.rest)
+            placeholders.append(block.sifted.placeholders)
+            in_order &= block.sifted.in_order and not (places and block.places and block.places[0] <= places[-1])
             at, places = block.end, block.places or places
             if block.is_last:
-                return Sifted(plain[:count], b"".join([*rest, sheet[at:].tobytes()]))
+                zeros = [found for found in placeholders if found is not None]
+                unsaved = np.concatenate(zeros) if len(zeros) == len(placeholders) else None
+                return Sifted(plain[:count], b"".join([*rest, sheet[at:].tobytes()]), in_order, unsaved)
     return None
 
 
@@ -121,16 +131,21 @@ def _sift_block(sheet: Bytes, start: int, stop: int) -> _Block | None:
     starts, least = edges[:-1], _LEAST_SIZES.take(kinds)
     if edges[-1] + _HEAD > len(sheet) or (np.diff(edges) - _HEAD < least).any():
         return None
-    addresses = at_every_byte(sheet, "<u4")[starts[_IS_CELL.take(kinds)] + _HEAD]
-    places = addresses << 16 | addresses >> 16
-    if (places[1:] <= places[:-1]).any():
-        return None
+    places = _places(sheet, starts[_IS_CELL.take(kinds)])
     is_plain, formulas = least > 0, np.flatnonzero(kinds == _FORMULA)
     is_plain[formulas] = shorts[starts[formulas] + _VALUE + 6] != _NO_NUMBER
     others = np.flatnonzero(~is_plain & ~_IS_EMPTY.take(kinds))
     rest = arrays.text_bytes(arrays.slices(sheet, edges[others], edges[others + 1]))[1].tobytes()
-    sifted = Sifted(starts[is_plain].astype(np.int32), rest)
+    results, flags = at_every_byte(sheet, "<u8")[starts[formulas] + _VALUE], shorts[starts[formulas] + _VALUE + 8]
+    zeros = None if results.any() or not (flags & _CALCULATE_ON_OPENING).all() else _places(sheet, starts[formulas])
+    sifted = Sifted(starts[is_plain].astype(np.int32), rest, bool((places[1:] > places[:-1]).all()), zeros)
     return _Block(sifted, int(edges[-1]), bool(len(stops)), [*places[:1].tolist(), *places[-1:].tolist()])
+
+
+def _places(sheet: Bytes, starts: Ints) -> Ints:
+    """Each cell's row and column, from 0, as the upper and lower half of one number."""
+    addresses = at_every_byte(sheet, "<u4")[starts + _HEAD]
+    return np.asarray(addresses << 16 | addresses >> 16, np.int64)
 
 
 def _edges(block: Bytes) -> Ints:
