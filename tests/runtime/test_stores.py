@@ -18,9 +18,11 @@ from extractors.runtime.stores import azure, s3
 from extractors.runtime.stores.address import Address
 from extractors.runtime.stores.credentials import StoreCredentials
 from extractors.runtime.stores.location import open_store
+from extractors.runtime.stores.small_reads import SmallReads
 from extractors.runtime.stores.store import Changed, Object
+from extractors.runtime.stores.transport import Transport
 from extractors.testing import run
-from tests.support.http import Reply, server  # noqa: F401
+from tests.support.http import HANG_UP, Reply, certificates, http_server, server  # noqa: F401
 from tests.support.servers import free_port
 from tests.support.stores import azure_server, s3_server, store_server  # noqa: F401
 
@@ -126,6 +128,78 @@ def test_azure_lists_page_after_page(azure_server, monkeypatch):
     monkeypatch.setattr(azure, "_PAGE_OBJECTS", 2)
     store = opened(azure_server.url(azure_server.new_bucket(dict.fromkeys("abcde", "x"))), azure_server.credentials)
     assert [item.key for item in store.list("")] == list("abcde")
+
+
+@pytest.mark.parametrize("token", [None, "temporary"])
+def test_our_signature_is_botocores(token):
+    from botocore.auth import S3SigV4Auth
+    from botocore.awsrequest import AWSRequest
+    from botocore.credentials import Credentials
+
+    keys, endpoint, path = Credentials("id", "dummy", token), "https://127.0.0.1:9000/bucket", "/a%20b/c~.csv"
+    ours = s3._Signer(endpoint, keys, "eu-north-1").headers(path)
+    request = AWSRequest("GET", endpoint + path, {name: ours[name] for name in ours if name != "Authorization"})
+    request.context["timestamp"] = ours["x-amz-date"]
+    auth = S3SigV4Auth(keys, "s3", "eu-north-1")
+    expected = auth.signature(auth.string_to_sign(request, auth.canonical_request(request)), request)
+    assert (ours["Authorization"].rpartition("=")[2], ours.get("x-amz-security-token")) == (expected, token)
+
+
+class TestSmallReads:
+    DATA = random.Random(3).randbytes(200_000)
+    GOOD = Reply(DATA, 206)
+
+    def read(self, transport, headers={}):  # noqa: B006
+        return transport.read("/a", headers, "the object", len(self.DATA))
+
+    def were_fast(self, server):
+        return ["User-Agent" not in request.headers for request in server.requests]
+
+    @pytest.mark.parametrize("store_server", ["s3", "azure"], indirect=True)
+    def test_real_stores_need_no_full_request(self, store_server, monkeypatch):
+        bucket = store_server.new_bucket({"a b": self.DATA, "c": "x"})
+        store = opened(store_server.url(bucket), store_server.credentials)
+        items = list(store.list(""))
+        monkeypatch.delattr(Transport, "send")
+        assert [store.read(item, 0, item.size) for item in items] == [self.DATA, b"x"]
+        assert len(store._transport._small_reads._idle) == 1
+
+    @pytest.mark.parametrize(
+        ("first", "stays_fast"),
+        [
+            (Reply(DATA, 206, cut_at=100_000), True),
+            (HANG_UP, True),
+            (Reply(b"busy", 503), True),
+            (Reply(DATA + b"more", 206), False),
+            (Reply(iter([DATA]), 206), False),
+            (Reply(DATA, 200), False),
+            (Reply(b"", 307, {"Location": "/b"}), False),
+        ],
+    )
+    def test_any_other_answer_is_left_to_a_full_request(self, server, first, stays_fast):
+        server.route("/a", first, self.GOOD)
+        transport = Transport(server.url, 1, hosted=False)
+        assert [self.read(transport), self.read(transport)] == [self.DATA] * 2
+        assert self.were_fast(server) == [True, False, stays_fast]
+
+    def test_a_connection_that_the_server_closes_is_not_used_again(self, server):
+        server.route("/a", Reply(self.DATA, 206, {"Connection": "close"}))
+        transport = Transport(server.url, 1, hosted=True)
+        assert [self.read(transport), self.read(transport)] == [self.DATA] * 2
+        assert self.were_fast(server) == [True, True]
+
+    def test_a_header_cannot_add_lines(self, server):
+        assert SmallReads(server.url, hosted=False).read("/a", {"If-Match": "1\r\nX-Other: 2"}, 1) is None
+        assert server.requests == []
+
+    def test_the_servers_certificate_is_checked(self, certificates, monkeypatch):
+        with http_server(certificates.server_context()) as secure:
+            secure.route("/a", self.GOOD)
+            with pytest.raises(SourceUnavailable, match="CERTIFICATE_VERIFY_FAILED"):
+                self.read(Transport(secure.url, 1, hosted=False))
+            monkeypatch.setenv("SSL_CERT_FILE", str(certificates / "ca.pem"))
+            assert self.read(Transport(secure.url, 1, hosted=False)) == self.DATA
+            assert self.were_fast(secure) == [True]
 
 
 class TestGcsAgainstAStandIn:

@@ -150,8 +150,9 @@ def gcs():
 def _started(server):
     """Once for the process: a fixture that several modules import is set up for each of them."""
     running = ExitStack()
-    atexit.register(running.close)
-    return running.enter_context(server())
+    started = running.enter_context(server())
+    atexit.register(running.close)  # after its folder's own clean-up is registered, so that this comes first
+    return started
 
 
 @pytest.fixture(scope="session")

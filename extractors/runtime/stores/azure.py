@@ -98,8 +98,9 @@ class AzureStore(Store):
         listing = f"<BlockList>{''.join(f'<Latest>{name}</Latest>' for name in blocks)}</BlockList>"
         self._send("PUT", key, {"comp": "blocklist"}, body=listing.encode())
 
-    def _read(self, item: Object, byte_range: str) -> bytes:
-        return self._send("GET", item.key, headers={"x-ms-range": byte_range, "If-Match": f'"{item.version}"'}).data
+    def _read(self, item: Object, byte_range: str, size: int) -> bytes:
+        headers = {"x-ms-range": byte_range, "If-Match": f'"{item.version}"'}
+        return self._transport.read(*self._signed("GET", item.key, {}, headers), self.url_of(item.key), size)
 
     def _copy(self, item: Object, key: str) -> None:
         source = self._transport.endpoint + self._path(item.key) + (self._sas and f"?{self._sas}")
@@ -127,17 +128,22 @@ class AzureStore(Store):
         headers: Mapping[str, str] = {},
         body: bytes = b"",
     ) -> BaseHTTPResponse:
+        if body:
+            headers = {**headers, "Content-Length": str(len(body))}
+        about = self.url_of(query.get("prefix", "") if key is None else key)
+        return self._transport.send(method, *self._signed(method, key, query, headers), about, body or None)
+
+    def _signed(
+        self, method: str, key: str | None, query: Mapping[str, str], headers: Mapping[str, str]
+    ) -> tuple[str, dict[str, str]]:
         path = self._path(key)
         sent = {**headers, "x-ms-version": _VERSION, "x-ms-date": formatdate(usegmt=True)}
-        if body:
-            sent["Content-Length"] = str(len(body))
         if self._key:
             sent["Authorization"] = f"SharedKey {self._account}:{self._signature(method, path, query, sent)}"
         elif token := self._fresh_token():
             sent["Authorization"] = f"Bearer {token}"
         arguments = "&".join(filter(None, [urlencode(query, quote_via=quote), self._sas]))
-        about = self.url_of(query.get("prefix", "") if key is None else key)
-        return self._transport.send(method, path + (arguments and f"?{arguments}"), sent, about, body or None)
+        return path + (arguments and f"?{arguments}"), sent
 
     def _signature(self, method: str, path: str, query: Mapping[str, str], headers: Mapping[str, str]) -> str:
         lines = [

@@ -55,11 +55,12 @@ class GcsStore(Store):
             "POST", f"/upload/storage/v1{self._objects}", key, {"uploadType": "media", "name": key}, headers, file
         )
 
-    def _read(self, item: Object, byte_range: str) -> bytes:
+    def _read(self, item: Object, byte_range: str, size: int) -> bytes:
         # Unless gzip is accepted, an object stored with that encoding is sent unpacked and whole.
         headers = {"Range": byte_range, "Accept-Encoding": "gzip"}
         query = {"alt": "media", "ifGenerationMatch": item.version}
-        return self._send("GET", f"/download/storage/v1{self._path(item.key)}", item.key, query, headers)
+        target = f"/download/storage/v1{self._path(item.key)}?{urlencode(query, quote_via=quote)}"
+        return self._transport.read(target, self._authorized(headers), self.url_of(item.key), size)
 
     def _copy(self, item: Object, key: str) -> None:
         path = f"/storage/v1{self._path(item.key)}/rewriteTo{self._path(key)}"
@@ -82,10 +83,11 @@ class GcsStore(Store):
         headers: Mapping[str, str] = {},
         body: bytes | IO[bytes] | None = None,
     ) -> bytes:
-        if token := self._fresh_token():
-            headers = {**headers, "Authorization": f"Bearer {token}"}
         target = f"{path}?{urlencode(query, quote_via=quote)}"
-        return self._transport.send(method, target, headers, self.url_of(key), body).data
+        return self._transport.send(method, target, self._authorized(headers), self.url_of(key), body).data
+
+    def _authorized(self, headers: Mapping[str, str]) -> Mapping[str, str]:
+        return {**headers, "Authorization": f"Bearer {token}"} if (token := self._fresh_token()) else headers
 
     def _fresh_token(self) -> str:
         with self._lock:

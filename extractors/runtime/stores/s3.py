@@ -1,15 +1,15 @@
 """S3, and stores that speak its protocol."""
 
 import functools
+import hashlib
+import hmac
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import IO, Any
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
 from botocore import UNSIGNED
-from botocore.auth import S3SigV4Auth
-from botocore.awsrequest import AWSRequest
 
 from extractors.errors import ExtractionError, SourceNotFound
 from extractors.limits import MIB
@@ -40,7 +40,7 @@ class S3Store(Store):
         )
         self._client.meta.events.register("before-parse.s3.ListObjectsV2", _without_dates)
         self._reads_directly = True
-        self._signer: tuple[float, Any] = (0.0, None)
+        self._signer: _Signer | None = None
 
     def list(self, prefix: str, delimiter: str = "") -> Iterator[Object]:
         with self._errors(prefix):
@@ -62,12 +62,12 @@ class S3Store(Store):
         with self._errors(key):
             self._client.upload_fileobj(file, self._bucket, key, Config=TransferConfig(max_concurrency=4))
 
-    def _read(self, item: Object, byte_range: str) -> bytes:
+    def _read(self, item: Object, byte_range: str, size: int) -> bytes:
         # boto3 spends longer on a request than a small object takes to parse. It takes over at any refusal, such as
         # for a bucket in another region. A key with dots for a folder's name would be normalised on the way.
         if self._reads_directly and "/." not in f"/{item.key}":
             try:
-                return self._read_directly(item, byte_range)
+                return self._read_directly(item, byte_range, size)
             except ExtractionError:
                 self._reads_directly = False
         with self._errors(item.key):
@@ -75,16 +75,15 @@ class S3Store(Store):
             data: bytes = answer["Body"].read()
             return data
 
-    def _read_directly(self, item: Object, byte_range: str) -> bytes:
-        path = f"/{quote(item.key, safe='/~')}"
-        request = AWSRequest("GET", self._transport.endpoint + path)
+    def _read_directly(self, item: Object, byte_range: str, size: int) -> bytes:
+        path, headers = f"/{quote(item.key, safe='/~')}", {"Range": byte_range, "If-Match": item.version}
         if not self._anonymous:
-            if time.monotonic() >= self._signer[0]:
-                signer = S3SigV4Auth(self._aws.credentials(), "s3", self._aws.region or "us-east-1")
-                self._signer = time.monotonic() + _CREDENTIAL_SECONDS, signer
-            self._signer[1].add_auth(request)
-        headers = {**dict(request.headers.items()), "Range": byte_range, "If-Match": item.version}
-        return self._transport.send("GET", path, headers, self.url_of(item.key)).data
+            if not self._signer or time.time() >= self._signer.made + _CREDENTIAL_SECONDS:
+                self._signer = _Signer(
+                    self._transport.endpoint, self._aws.credentials(), self._aws.region or "us-east-1"
+                )
+            headers |= self._signer.headers(path)
+        return self._transport.read(path, headers, self.url_of(item.key), size)
 
     @functools.cached_property
     def _transport(self) -> Transport:
@@ -125,6 +124,30 @@ class S3Store(Store):
                 if error_code(error) in _FAILED_CONDITIONS:
                     raise Changed(f"{self.url_of(key)} changed meanwhile.") from error
                 raise
+
+
+class _Signer:
+    """Signature Version 4 for a GET with no query. botocore's works out anew all that such requests share."""
+
+    def __init__(self, endpoint: str, credentials: Any, region: str) -> None:
+        self.made, parts = time.time(), urlsplit(endpoint)
+        stamp = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(self.made))
+        scope, no_body = f"{stamp[:8]}/{region}/s3/aws4_request", hashlib.sha256().hexdigest()
+        self._key = f"AWS4{credentials.secret_key}".encode()
+        for word in scope.split("/"):
+            self._key = hmac.digest(self._key, word.encode(), "sha256")
+        self._headers = {"Host": parts.netloc.rpartition("@")[2], "x-amz-content-sha256": no_body, "x-amz-date": stamp}
+        self._headers |= {"x-amz-security-token": credentials.token} if credentials.token else {}
+        names = ";".join(self._headers).lower()
+        listed = "".join(f"{name.lower()}:{value}\n" for name, value in self._headers.items())
+        self._around_path = f"GET\n{parts.path}", f"\n\n{listed}\n{names}\n{no_body}"
+        self._heading = f"AWS4-HMAC-SHA256\n{stamp}\n{scope}\n"
+        self._claim = f"AWS4-HMAC-SHA256 Credential={credentials.access_key}/{scope}, SignedHeaders={names}"
+
+    def headers(self, path: str) -> dict[str, str]:
+        request = hashlib.sha256(path.join(self._around_path).encode()).hexdigest()
+        signature = hmac.new(self._key, (self._heading + request).encode(), "sha256").hexdigest()
+        return {**self._headers, "Authorization": f"{self._claim}, Signature={signature}"}
 
 
 def _if_supported(call: Any, arguments: dict[str, Any], **condition: str) -> None:

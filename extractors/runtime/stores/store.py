@@ -39,7 +39,7 @@ class Store(ABC):
         """The object appears whole or not at all."""
 
     @abstractmethod
-    def _read(self, item: Object, byte_range: str) -> bytes: ...
+    def _read(self, item: Object, byte_range: str, size: int) -> bytes: ...
 
     @abstractmethod
     def _copy(self, item: Object, key: str) -> None:
@@ -52,7 +52,7 @@ class Store(ABC):
     def read(self, item: Object, start: int, end: int) -> bytes:
         """These bytes of that very version."""
         try:
-            data = self._read(item, f"bytes={start}-{end - 1}") if end > start else b""
+            data = self._read(item, f"bytes={start}-{end - 1}", end - start) if end > start else b""
             if len(data) == end - start:
                 return data
         except Changed:

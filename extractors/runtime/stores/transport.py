@@ -1,4 +1,4 @@
-"""Requests to one store's endpoint. urllib3, because its cost for each request decides the speed on small objects."""
+"""Requests to one store's endpoint."""
 
 import re
 import threading
@@ -13,6 +13,7 @@ from urllib3.exceptions import HTTPError
 
 from extractors.errors import AccessDenied, ExtractionError, RequestRejected, SourceNotFound, SourceUnavailable
 from extractors.runtime.network import check_host
+from extractors.runtime.stores.small_reads import CONNECT_SECONDS, READ_SECONDS, SmallReads
 from extractors.runtime.stores.store import CONNECTIONS, Changed
 
 _TRANSIENT = (408, 429, 500, 502, 503, 504)
@@ -38,7 +39,11 @@ class Transport:
             backoff_max=10,
             raise_on_status=False,
         )
-        options = {"maxsize": CONNECTIONS, "timeout": urllib3.Timeout(connect=10, read=60), "blocksize": 1 << 20}
+        options = {
+            "maxsize": CONNECTIONS,
+            "timeout": urllib3.Timeout(connect=CONNECT_SECONDS, read=READ_SECONDS),
+            "blocksize": 1 << 20,
+        }
         proxy = None if proxy_bypass(self._host) else getproxies().get(parts.scheme)
         self._open: Callable[..., urllib3.BaseHTTPResponse]
         if proxy:
@@ -50,8 +55,14 @@ class Transport:
                 urllib3.connection_from_url(self.endpoint, **options).urlopen,
                 parts.path.rstrip("/"),
             )
+        self._small_reads = None if proxy else SmallReads(self.endpoint, hosted)
         self._turn: AbstractContextManager[object] = nullcontext()
         self._few_at_once = threading.Semaphore(_NEW_CONNECTIONS_AT_ONCE)
+
+    def read(self, path: str, headers: Mapping[str, str], about: str, size: int) -> bytes:
+        """`headers` ask for a range of that size."""
+        data = self._small_reads.read(path, headers, size) if self._small_reads else None
+        return self.send("GET", path, headers, about).data if data is None else data
 
     def send(
         self, method: str, path: str, headers: Mapping[str, str], about: str, body: bytes | IO[bytes] | None = None
@@ -73,7 +84,7 @@ class Transport:
             raise SourceUnavailable(f"Cannot reach {about}: {getattr(error, 'reason', error)}.") from None
         if response.version == 10:
             # Such a server keeps no connection open and queues few new ones. Each that it drops stalls for a second.
-            self._turn = self._few_at_once
+            self._turn, self._small_reads = self._few_at_once, None
         if response.status < 300:
             return response
         code = response.headers.get("x-ms-error-code", "")
