@@ -20,8 +20,10 @@ IN_UTC = np.dtype("M8[ns]", metadata={"zone": "UTC"})
 """NumPy's plain datetimes are taken as wall-clock times."""
 
 
-def to_arrow(values: Values, valid: Mask | None = None, encoding: str = "utf-8") -> pa.Array:
+def to_arrow(values: Values | pa.Array, valid: Mask | None = None, encoding: str = "utf-8") -> pa.Array:
     """One-dimensional numbers or text. Numbers are widened here, in the same step that gathers them."""
+    if isinstance(values, pa.Array):
+        return masked(decoded(values, encoding), valid)
     kind = values.dtype.kind
     if kind in "iuf":
         wide = "f8" if kind == "f" else "u8" if kind == "u" and values.itemsize == 8 else "i8"

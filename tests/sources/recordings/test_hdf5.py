@@ -9,6 +9,7 @@ import pytest
 from extractors.clients.recordings.hdf5.guard import Guarded
 from extractors.clients.recordings.hdf5.slices import Slices
 from extractors.errors import AmbiguousInput, LimitExceeded, MalformedInput
+from extractors.formats import stream as streams
 from tests.support.files import SECOND, T0
 from tests.support.recordings import MILLISECOND, ORIGIN, cut, every, extract, tables, write_hdf5
 
@@ -283,6 +284,22 @@ def test_sound_text_beside_other_members_passes_that_check(tmp_path, options):
     rows = np.array([(-0.1, np.arange(2, dtype="i4"), (text, "z"), -0.1, text) for text in TEXTS], members)
     columns = extract("hdf5", write_hdf5(tmp_path / "a.h5", {"time": EPOCH, "x": rows}, **options)).columns
     assert columns["x.pair[0]"] == columns["x.c"] == TEXTS.tolist()
+
+
+@pytest.mark.parametrize("written", ["at once", "in turn with another", "in part", "twice"])
+def test_texts_are_read_as_h5py_reads_them(tmp_path, monkeypatch, written):
+    monkeypatch.setattr(streams, "CHUNK_BYTES", 8192)
+    texts = np.array([f"é{n}" * (n % 9) for n in range(3000)], TEXTS.dtype)
+    with h5py.File(path := tmp_path / "a.h5", "w", userblock_size=512) as file:
+        file["time"] = EPOCH[0] + np.arange(len(texts))
+        note, other = (file.create_dataset(name, texts.shape, texts.dtype) for name in ("note", "other"))
+        step = 10 if written == "in turn with another" else len(texts) // 2
+        for start in range(0, step if written == "in part" else len(texts), step):
+            note[start : start + step] = other[start : start + step] = texts[start : start + step]
+        if written == "twice":
+            note[1000:1002] = ["new", "newer"]
+        expected = note.asstr()[:].tolist()
+    assert [text or "" for text in extract("hdf5", path).columns["note"]] == expected
 
 
 def compact():

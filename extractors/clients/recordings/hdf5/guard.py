@@ -4,12 +4,10 @@ import io
 import struct
 from typing import IO, Any
 
-import numpy as np
-
 from extractors import limits
 
 _HEAP = b"GCOL\1\0\0\0"
-_HEAP_ITEM = struct.Struct("<H6xI4x")
+HEAP_ITEM = struct.Struct("<H6xI4x")
 
 
 class Guarded(io.RawIOBase):
@@ -46,27 +44,36 @@ class Guarded(io.RawIOBase):
         self._file.seek(min(position, self.size))
         return self._file.read(size)
 
+    def read_items(self, heap: int, first: int, length: int, size: int) -> bytes:
+        """`size` bytes of the heap at an address, from the item of this number and length. Empty if it lacks them."""
+        if heap <= 0 or self.read_at(start := self.base + heap, len(_HEAP)) != _HEAP:
+            return b""
+        data = self._heap_at(start)
+        position = data.find(header := HEAP_ITEM.pack(first & 0xFFFF, length)) if first > 1 else -1
+        if position < 0 or data.find(header, position + 1) >= 0:
+            position = _position_of(data, first)
+        return data[position : position + size] if position + size <= len(data) else b""
+
     def _check_heap(self, start: int) -> None:
-        """HDF5 steps through a heap of text by its items' sizes, for ever if one is zero."""
-        _, size = _HEAP_ITEM.unpack(self.read_at(start, _HEAP_ITEM.size).ljust(_HEAP_ITEM.size, b"\xff"))
+        _position_of(heap := self._heap_at(start), -1)
+        self._heap = range(start, start + len(heap))
+
+    def _heap_at(self, start: int) -> bytes:
+        _, size = HEAP_ITEM.unpack(self.read_at(start, HEAP_ITEM.size).ljust(HEAP_ITEM.size, b"\xff"))
         if start + size > self.size:
             raise OSError("a heap of text runs past the end of the file")
-        heap, step = self.read_at(start, size), _HEAP_ITEM.size
-        position = _past_numbered_items(heap)
-        last, unpack = size - step, _HEAP_ITEM.unpack_from
-        while position <= last:
-            number, length = unpack(heap, position)
-            if not number and not length:
-                raise OSError("a heap of text is damaged")
-            position += step + (length + 7 & -8) if number else length
-        self._heap = range(start, start + size)
+        return self.read_at(start, size)
 
 
-def _past_numbered_items(heap: bytes) -> int:
-    """Where the first item lies that does not directly follow the one numbered before it. Most do."""
-    words = np.frombuffer(heap, "<u8", len(heap) // 8).view(np.int64)
-    heads = np.flatnonzero((words[2:-1] > 0) & (words[2:-1] < len(words) // 2)) + 2
-    nexts = heads + 2 + ((words[heads + 1] & 0xFFFFFFFF) + 7) // 8
-    is_followed = words.take(nexts, mode="clip") == words[heads] + 1
-    heads, nexts = np.append(heads[is_followed], -1), np.append(2, nexts[is_followed])
-    return 8 * int(nexts[np.argmax(heads != nexts)])
+def _position_of(heap: bytes, wanted: int) -> int:
+    """Of an item, or else the end. HDF5 steps through a heap by its items' sizes too, for ever if one is zero."""
+    position = step = HEAP_ITEM.size
+    last, unpack = len(heap) - step, HEAP_ITEM.unpack_from
+    while position <= last:
+        number, length = unpack(heap, position)
+        if not number and not length:
+            raise OSError("a heap of text is damaged")
+        if number == wanted:
+            return position
+        position += step + (length + 7 & -8) if number else length
+    return len(heap)

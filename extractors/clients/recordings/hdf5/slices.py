@@ -7,10 +7,12 @@ from typing import Any
 
 import h5py
 import numpy as np
+import pyarrow as pa
 from isal import isal_zlib
 
 from extractors.clients.recordings.hdf5.guard import Guarded
 from extractors.clients.recordings.hdf5.text_lengths import check_lengths
+from extractors.clients.recordings.hdf5.texts import POINTER, read_texts
 from extractors.clients.recordings.values import Values
 
 _DEFLATED = ([h5py.h5z.FILTER_DEFLATE], [h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_DEFLATE])
@@ -26,17 +28,25 @@ class Storage:
         # An array type gives further axes.
         self.shape: tuple[int, ...] = (0,) if dataset.shape is None else dataset.shape + dtype.shape
         self._offset: int | None = dataset.id.get_offset() if is_as_in_numpy else None
+        is_text = len(self.shape) == 1 and h5py.check_vlen_dtype(dtype) in (str, bytes)
+        self._pointers = dataset.id.get_offset() if is_text and guard.address_bytes == guard.size_bytes == 8 else None
         self._guard, self._root = guard, root
         self._reference = None if self._offset is not None and len(self.shape) == 1 else dataset.ref
         self._slices: dict[int, Slices] = {}
 
-    def read(self, axis: int, start: int, stop: int) -> Values:
+    def read(self, axis: int, start: int, stop: int) -> Values | pa.Array:
+        """A vector of texts may come as Arrow's bytes."""
         if start == stop:
             return np.empty((*self.shape[:axis], 0, *self.shape[axis + 1 :]), self.dtype)
         if self._offset is not None and math.prod(self.shape[:axis]) == 1:  # the rows lie one after another
             row_bytes = math.prod(self.shape[axis + 1 :]) * self.dtype.itemsize
             data = self._guard.read_at(self._offset + start * row_bytes, (stop - start) * row_bytes)
             return np.frombuffer(data, self.dtype).reshape(*self.shape[:axis], stop - start, *self.shape[axis + 1 :])
+        if self._pointers is not None:
+            pointers = self._guard.read_at(self._pointers + start * POINTER.itemsize, (stop - start) * POINTER.itemsize)
+            if len(pointers) == (stop - start) * POINTER.itemsize and (texts := read_texts(self._guard, pointers)):
+                return texts
+            self._pointers = None
         slices = self._slices.pop(axis, None) or Slices(self._guard, self._root[self._reference], axis)
         if stop < self.shape[axis]:
             self._slices[axis] = slices
