@@ -5,9 +5,11 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from extractors import limits
 from extractors.formats.blocks import LF, Block, Locator
@@ -47,6 +49,10 @@ class Reading:
     bad: list[Bad] = field(default_factory=list)
 
 
+def as_list(values: "list[Any] | pa.Array") -> list[Any]:
+    return values if isinstance(values, list) else cast(list[Any], values.to_pylist())
+
+
 def read_text(payloads: Payloads) -> Reading:
     bad = {index: Bad(index, fault) for index, payload in enumerate(payloads) if payload and (fault := _fault(payload))}
     owners = [index for index in range(len(payloads)) if index not in bad]
@@ -54,9 +60,12 @@ def read_text(payloads: Payloads) -> Reading:
     return Reading(Batch({"line": arrays.strings(lines)}, len(lines)), np.array(owners, np.int64), list(bad.values()))
 
 
-def read_json(payloads: Payloads, split_arrays: bool, bare_values: bool) -> Reading:
-    objects = [b"{}" if payload is None else payload.strip(_WHITESPACE) for payload in payloads]
-    if batch := _one_object_each(objects):
+def read_json(payloads: "list[bytes | None] | pa.Array", split_arrays: bool, bare_values: bool) -> Reading:
+    if batch := _one_object_each(payloads):
+        return Reading(batch, np.arange(len(payloads)))
+    given = as_list(payloads)
+    objects = [b"{}" if payload is None else payload.strip(_WHITESPACE) for payload in given]
+    if objects != given and (batch := _one_object_each(objects)):
         return Reading(batch, np.arange(len(objects)))
     pieces, indexes, bad, empty = [], [], [], 0
     for index, payload in enumerate(objects):
@@ -94,21 +103,30 @@ def read_json(payloads: Payloads, split_arrays: bool, bare_values: bool) -> Read
     return reading
 
 
-def _one_object_each(objects: list[bytes]) -> Batch | None:
+def _one_object_each(payloads: "list[Any] | pa.Array") -> Batch | None:
     """The usual case, with no check of each message in Python."""
-    data = b"\n".join(objects)
-    lengths = np.fromiter(map(len, objects), np.int64, len(objects))
-    if not lengths.all() or _fault(data):
+    if isinstance(payloads, list):
+        try:
+            data = b"\n".join([*payloads, b""])
+        except TypeError:  # a tombstone
+            return None
+    else:
+        nothing, line_break = arrays.strings(["", "\n"]).view(pa.binary())
+        data = arrays.text_bytes(pc.binary_join_element_wise(payloads, nothing, line_break))[1].tobytes()
+    values = np.frombuffer(data, np.uint8)
+    ends = np.flatnonzero(values == LF)
+    if len(ends) != len(payloads) or _fault(data):
         return None
-    values, ends = np.frombuffer(data, np.uint8), np.cumsum(lengths + 1) - 1
     # `}`, a line break and `{` are valid only between two objects, so a message that is cut short cannot borrow
     # from the next. One that holds two objects gives too many rows.
-    if (values[ends - lengths] != OPEN_OBJECT).any() or (values[ends - 1] != CLOSE_OBJECT).any():
-        return None
-    if np.count_nonzero(values == LF) >= len(objects):
+    if (
+        data[0] != OPEN_OBJECT
+        or (values[ends[:-1] + 1] != OPEN_OBJECT).any()
+        or (values[ends - 1] != CLOSE_OBJECT).any()
+    ):
         return None
     batch = records.parse(Block(_NAME, data), in_list=False)
-    return batch if batch.rows == len(objects) and not batch.rejects else None
+    return batch if batch.rows == len(payloads) and not batch.rejects else None
 
 
 def read_csv(payloads: Payloads, delimiter: str, names: Sequence[str]) -> Iterator[Reading]:

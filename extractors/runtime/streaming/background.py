@@ -1,14 +1,13 @@
 """Threads that keep a connection alive while a part is being written."""
 
 import threading
-from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from extractors.errors import ExtractionError
 from extractors.limits import MIB
 from extractors.runtime.streaming.consumer import StreamEnded
-from extractors.runtime.streaming.messages import Message, Messages
+from extractors.runtime.streaming.messages import Backlog, Message, Messages
 
 _INBOX_BYTES = 48 * MIB
 _MESSAGE_BYTES = 300  # what a message costs besides its payload
@@ -37,18 +36,17 @@ class Inbox:
 
     def __init__(self) -> None:
         self._changed = threading.Condition()
-        self._lots: deque[tuple[Messages, int]] = deque()
-        """As they were put in, each with its size."""
+        self._waiting = Backlog()
         self._size = 0
         self._error: Exception | None = None
 
     def put(self, messages: Messages) -> None:
-        size = messages.size() + _MESSAGE_BYTES * len(messages)
+        size = _cost(messages)
         with self._changed:
             while self._size > _INBOX_BYTES and not self._error:
                 self._changed.wait()
             if messages and not self._error:
-                self._lots.append((messages, size))
+                self._waiting.put(messages)
                 self._size += size
                 self._changed.notify_all()
 
@@ -64,28 +62,20 @@ class Inbox:
 
     def take(self, most: int, seconds: float) -> Messages:
         with self._changed:
-            self._changed.wait_for(lambda: self._lots or self._error, seconds)
-            if self._error and not self._lots:
+            self._changed.wait_for(lambda: self._waiting or self._error, seconds)
+            if self._error and not self._waiting:
                 raise self._error
-            taken = []
-            while self._lots and most:
-                messages, size = self._lots.popleft()
-                if len(messages) > most:
-                    self._lots.appendleft((messages[most:], size))
-                    messages, size = messages[:most], 0
-                taken.append(messages)
-                most -= len(messages)
-                self._size -= size
+            self._size -= _cost(messages := self._waiting.take(most))
             self._changed.notify_all()
-            return Messages.joined(taken)
+            return messages
 
     @property
     def is_spent(self) -> bool:
-        return self._error is not None and not self._lots
+        return self._error is not None and not self._waiting
 
     def rest(self) -> list[Message]:
         """What was never taken, once it has ended."""
-        return [message for messages, _ in self._lots for message in messages]
+        return list(self._waiting.take())
 
     def fill_from(self, arrivals: Iterable[Messages]) -> threading.Thread:
         """Reads `arrivals`, which end by raising, on a new thread."""
@@ -100,3 +90,7 @@ class Inbox:
         thread = threading.Thread(target=fill, daemon=True)
         thread.start()
         return thread
+
+
+def _cost(messages: Messages) -> int:
+    return messages.size() + _MESSAGE_BYTES * len(messages)

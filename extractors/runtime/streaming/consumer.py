@@ -1,8 +1,10 @@
 """What a stream or queue must do: connect, receive, acknowledge and release."""
 
+import gc
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from extractors.errors import SourceUnavailable
@@ -15,6 +17,19 @@ class StreamEnded(SourceUnavailable):
     def __init__(self, reason: str, for_good: bool = False) -> None:
         super().__init__(reason)
         self.for_good = for_good
+
+
+@contextmanager
+def without_collections() -> Iterator[None]:
+    """For a `receive` whose client makes objects for each message, which are all freed by its end. The garbage
+    collector would search them for cycles again and again."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 class Consumer(ABC):

@@ -1,17 +1,25 @@
 """A message, and many of them column by column, so that a fast source needs no object for each."""
 
+import sys
 import time
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, repeat
-from typing import Any, overload
+from typing import Any, TypeAlias, overload
 
 import msgspec
 import numpy as np
+import pyarrow as pa
 
+from extractors.formats.messages import as_list
+from extractors.table import arrays
 from extractors.table.arrays import Ints
 
 _LATEST = (1 << 63) - 1
+
+Values: TypeAlias = "list[Any] | pa.Array"
+"""One for each message. An array holds bytes or whole numbers, and no nulls."""
 
 
 class Message(msgspec.Struct, gc=False):
@@ -27,10 +35,10 @@ class Message(msgspec.Struct, gc=False):
 
 @dataclass(eq=False)
 class Messages(Sequence[Message]):
-    payloads: list[Any]
+    payloads: Values
     receipts: list[Any]
     times: Ints
-    metadata: dict[str, list[Any]] = field(default_factory=dict)
+    metadata: dict[str, Values] = field(default_factory=dict)
     """None where a message lacks the value. Bytes stand for their `readable` text."""
 
     @classmethod
@@ -49,17 +57,21 @@ class Messages(Sequence[Message]):
     def joined(cls, lots: Sequence["Messages"]) -> "Messages":
         if len(lots) < 2:
             return lots[0] if lots else cls.of([])
-        times = np.concatenate([lot.times for lot in lots])
-        whole = cls([], [], times, {name: [] for lot in lots for name in lot.metadata})
-        for lot in lots:
-            whole.payloads += lot.payloads
-            whole.receipts += lot.receipts
-            for name, values in whole.metadata.items():
-                values.extend(lot.metadata.get(name) or repeat(None, len(lot)))
-        return whole
+        names = dict.fromkeys(name for lot in lots for name in lot.metadata)
+        return cls(
+            _joined([lot.payloads for lot in lots]),
+            _joined([lot.receipts for lot in lots]),
+            np.concatenate([lot.times for lot in lots]),
+            {
+                name: _joined([lot.metadata[name] if name in lot.metadata else [None] * len(lot) for lot in lots])
+                for name in names
+            },
+        )
 
     def size(self) -> int:
-        return sum(map(len, filter(None, self.payloads)))
+        if isinstance(self.payloads, list):
+            return sum(map(len, filter(None, self.payloads)))
+        return len(arrays.text_bytes(self.payloads)[1])
 
     def to_settle(self) -> list[Any]:
         """The receipts of those that have one."""
@@ -79,8 +91,56 @@ class Messages(Sequence[Message]):
         if isinstance(at, slice):
             metadata = {name: values[at] for name, values in self.metadata.items()}
             return Messages(self.payloads[at], self.receipts[at], self.times[at], metadata)
-        own = {name: readable(values[at]) for name, values in self.metadata.items() if values[at] is not None}
-        return Message(self.payloads[at], self.receipts[at], int(self.times[at]), own)
+        own = {name: readable(_item(values, at)) for name, values in self.metadata.items() if values[at] is not None}
+        return Message(_item(self.payloads, at), self.receipts[at], int(self.times[at]), own)
+
+
+class Backlog:
+    """Messages that wait to be received, in the lots in which they came."""
+
+    def __init__(self) -> None:
+        self._lots: deque[Messages] = deque()
+
+    def __bool__(self) -> bool:
+        return bool(self._lots)
+
+    def put(self, messages: Messages) -> None:
+        if messages:
+            self._lots.append(messages)
+
+    def take(self, most: int = sys.maxsize) -> Messages:
+        taken = []
+        while self._lots and most:
+            if len(messages := self._lots.popleft()) > most:
+                self._lots.appendleft(messages[most:])
+                messages = messages[:most]
+            taken.append(messages)
+            most -= len(messages)
+        return Messages.joined(taken)
+
+
+def _joined(pieces: list[Values]) -> Values:
+    if not any(isinstance(piece, list) for piece in pieces):
+        return pa.concat_arrays(pieces)
+    whole: list[Any] = []
+    for piece in pieces:
+        whole += as_list(piece)
+    return whole
+
+
+def _item(values: Values, at: int) -> Any:
+    return values[at] if isinstance(values, list) else values[at].as_py()
+
+
+def packed(values: list[bytes]) -> pa.Array:
+    offsets = np.zeros(len(values) + 1, np.int32)
+    np.cumsum(np.fromiter(map(len, values), np.int32, len(values)), out=offsets[1:])
+    return arrays.from_offsets(offsets, b"".join(values)).view(pa.binary())
+
+
+def repeated(value: bytes, count: int) -> pa.Array:
+    offsets = np.arange(count + 1, dtype=np.int32) * len(value)
+    return arrays.from_offsets(offsets, value * count).view(pa.binary())
 
 
 def arrival_times(count: int) -> Ints:

@@ -2,7 +2,9 @@
 
 import math
 import time
+from collections import deque
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain
 from typing import Any
 
@@ -16,13 +18,15 @@ from extractors.runtime.source import Checkpoint
 from extractors.runtime.stopping import Stopper
 from extractors.runtime.streaming.consumer import Consumer, StreamEnded
 from extractors.runtime.streaming.messages import Messages
-from extractors.runtime.streaming.payloads import parse_messages
+from extractors.runtime.streaming.payloads import Reparsable, parse_messages
 from extractors.runtime.streaming.settings import StreamSettings
-from extractors.table.batch import Batch, Table
+from extractors.table.arrays import Ints
+from extractors.table.batch import Batch, Chunk, Table
 
 _WAIT_SECONDS = 0.2
 _FIRST_RECEIVE = 100  # until the size of the messages is known
 _CHUNK_MESSAGES = 10_000
+_NEARLY_A_CHUNK = CHUNK_BYTES * 3 // 4  # a read aims at a whole one, and may fall a little short
 _PART_MESSAGES = 200_000  # their receipts stay in memory
 _MOST_UNREADABLE = 100_000
 _MOST_BLOCKED_SECONDS = 60
@@ -35,7 +39,10 @@ class Parts:
         self._receipts: list[Any] = []
         self._unparsed: list[Messages] = []
         """After `MAX_RECORDS`, those that were fetched beyond it."""
+        self._parser = ThreadPoolExecutor(1)  # a second was no faster, and took 25 MB
+        self._parsing: deque[tuple[Messages, Future[list[tuple[Batch, Ints]]]]] = deque()
         self._waiting = 0
+        """How many messages are unparsed or being parsed."""
         self._most = _FIRST_RECEIVE
         self._in_batch, self._batch_ends = 0, math.inf
         self._records_seen = self._messages_seen = 0
@@ -57,33 +64,34 @@ class Parts:
             if self._failure:
                 raise self._failure
         finally:
+            self._parser.shutdown(cancel_futures=True)
             self._release()
 
-    def _part(self) -> Iterator[Batch]:
+    def _part(self) -> Iterator[Chunk]:
         settings, stopper = self._settings, self._stopper
-        size = count = parsed_size = 0
+        size = count = parsed_size = parsed_count = 0
         ends = math.inf
         while True:
-            messages = self._receive(ends)
+            messages = self._receive(ends, _PART_MESSAGES - count)
             now = time.monotonic()
             if messages:
                 self._last_arrival = now
                 ends = min(ends, now + min(settings.part_seconds, self._consumer.most_held_seconds))
                 added = messages.size()
                 size, count = size + added, count + len(messages)
-                self._most = CHUNK_BYTES * len(messages) // (added + 1) + 1
+                self._most = int(min(CHUNK_BYTES, settings.part_megabytes * MIB) * len(messages) / (added + 1)) + 1
             batch_ended = self._count(len(messages), now)
             is_due = bool(count) and not messages and self._consumer.wants_delivery
             self._ended = self._ended or (not is_due and self._must_stop())
             is_full = now >= ends or size >= settings.part_megabytes * MIB or count >= _PART_MESSAGES
             is_last = self._ended or is_due or is_full
-            waiting, left = self._waiting, self._messages_left()
+            left = self._messages_left()
             # A message may hold many records, and only parsing tells whether MAX_RECORDS has been reached.
-            may_reach_limit = left is not None and (waiting >= left or not messages or batch_ended)
-            is_chunk = size - parsed_size >= CHUNK_BYTES or waiting >= _CHUNK_MESSAGES
-            if waiting and (is_last or is_chunk or may_reach_limit):
-                parsed_size = size
-                yield from self._parse()
+            must_know = is_last or (left is not None and (self._waiting >= left or not messages or batch_ended))
+            is_chunk = size - parsed_size >= _NEARLY_A_CHUNK or count - parsed_count >= _CHUNK_MESSAGES
+            if self._waiting and (must_know or is_chunk):
+                parsed_size, parsed_count = size, count
+                yield from self._parse(ahead=0 if must_know else 1)
                 stopper.received()
                 self._ended = (stopper.records_left == 0 and stopper.reason() is not None) or self._ended
             if is_last or self._ended:
@@ -112,9 +120,11 @@ class Parts:
         self._draining = self._draining or self._consumer.drain()
         return not self._draining
 
-    def _receive(self, part_ends: float) -> Messages:
+    def _receive(self, part_ends: float, room: int) -> Messages:
         left = self._messages_left()
-        most = min(self._most, self._settings.batch_size - self._in_batch, _CHUNK_MESSAGES)
+        most = min(self._most, _CHUNK_MESSAGES, room)
+        if self._settings.max_batches or "batch_size" in self._settings.model_fields_set:  # else they change nothing
+            most = min(most, self._settings.batch_size - self._in_batch)
         most = most if left is None else min(most, left - self._waiting)
         wait = min(_WAIT_SECONDS, self._stopper.seconds_left(), min(part_ends, self._batch_ends) - time.monotonic())
         try:
@@ -140,25 +150,35 @@ class Parts:
             self._in_batch, self._batch_ends = 0, math.inf
         return timed_out
 
-    def _parse(self) -> list[Batch]:
-        messages = everything = Messages.joined(self._unparsed)
-        left = self._stopper.records_left
-        parsed = parse_messages(messages, self._settings)
+    def _parse(self, ahead: int) -> Iterator[Chunk]:
+        """Starts on what has arrived, and gives the batches of all but the newest `ahead` chunks."""
+        if messages := Messages.joined(self._unparsed):
+            self._parsing.append((messages, self._parser.submit(parse_messages, messages, self._settings)))
+            self._unparsed = []
+        while self._parsing and (left := self._messages_left()) != 0:
+            if len(self._parsing) <= ahead and (left is None or self._waiting < left):
+                return
+            yield from self._oldest_chunk()
+
+    def _oldest_chunk(self) -> Sequence[Chunk]:
+        messages, parsing = self._parsing[0]
+        left, parsed = self._stopper.records_left, parsing.result()
         if left is not None and sum(batch.rows for batch, _ in parsed) >= left:
             # A message is acknowledged whole, so the one that reaches the limit is written whole.
             taken = int(np.concatenate([owners for _, owners in parsed])[left - 1]) + 1
             if taken < len(messages):
+                self._unparsed.append(messages[taken:])
                 messages = messages[:taken]
                 parsed = parse_messages(messages, self._settings)
         self._waiting -= len(messages)
-        self._unparsed = [everything[len(messages) :]] if self._waiting else []
+        self._parsing.popleft()
         self._receipts += messages.to_settle()
         self._messages_seen += len(messages)
         batches = [batch for batch, _ in parsed]
         for batch in batches:
             self._stopper.received(batch.rows)
             self._records_seen += batch.rows + len(batch.rejects)
-        return batches
+        return [Reparsable(batches[0], messages, self._settings)] if len(batches) == 1 else batches
 
     def _acknowledge(self) -> None:
         receipts, self._receipts = self._receipts, []
@@ -166,7 +186,8 @@ class Parts:
             self._consumer.acknowledge(receipts)
 
     def _release(self) -> None:
-        if receipts := self._receipts + Messages.joined(self._unparsed).to_settle():
+        lots = [messages for messages, _ in self._parsing] + self._unparsed
+        if receipts := self._receipts + Messages.joined(lots).to_settle():
             try:
                 self._consumer.release(receipts)
             except ExtractionError as error:  # the source takes them back anyway, once the connection is gone

@@ -1,8 +1,6 @@
 """A consumer as a source."""
 
-import hashlib
 import math
-import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -15,7 +13,7 @@ from extractors.runtime.streaming.consumer import Consumer
 from extractors.runtime.streaming.parts import Parts
 from extractors.runtime.streaming.reconnecting import Reconnecting
 from extractors.runtime.streaming.settings import StreamSettings
-from extractors.runtime.streaming.spool import MessageSpool
+from extractors.runtime.streaming.spool import open_spool
 from extractors.runtime.streaming.window import Windowed
 from extractors.table.batch import Table
 
@@ -49,19 +47,11 @@ class StreamReader(Generic[S]):
         try:
             if consumer.has_window and run.acknowledges:
                 idle_seconds = settings.idle_seconds or (math.inf if settings.follow else DEFAULT_IDLE_SECONDS)
-                consumer = Windowed(consumer, self._spool(settings, run), idle_seconds)
+                identity = [getattr(settings, name) for name in settings.identity]
+                consumer = Windowed(consumer, open_spool(self.name, identity, settings, run), idle_seconds)
             yield from Parts(consumer, settings, run).read(self.name, self.tags)
         finally:
             consumer.close()
-
-    def _spool(self, settings: S, run: Run) -> MessageSpool | None:
-        # Whoever copies or uploads the parts may not trust this disk, so there a spool must be asked for.
-        default = None if settings.copy_to or settings.upload else run.output_dir
-        folder = run.local_path(settings.spool_dir) if settings.spool_dir else default
-        if folder is None or os.name == "nt":  # it needs flock
-            return None
-        identity = repr([getattr(settings, name) for name in settings.identity]).encode()
-        return MessageSpool(folder, f"{self.name}-{hashlib.sha256(identity).hexdigest()[:12]}", run)
 
 
 def stream_source(

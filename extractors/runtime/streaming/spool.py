@@ -1,5 +1,6 @@
 """Messages kept on disk between their acknowledgment and the delivery of their part."""
 
+import hashlib
 import itertools
 import os
 import struct
@@ -9,6 +10,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -16,6 +18,7 @@ from extractors.errors import MalformedInput
 from extractors.runtime.run import Run
 from extractors.runtime.storage import sync
 from extractors.runtime.streaming.messages import Message
+from extractors.runtime.streaming.settings import StreamSettings
 from extractors.scratch import writing
 
 _HEAD = struct.Struct("<II")  # the length and checksum of the messages of one write
@@ -24,6 +27,19 @@ _DECODER = msgspec.msgpack.Decoder(list[Message])
 
 class Spooled(int):
     """The receipt of a message that the broker no longer has."""
+
+
+def unspooled(receipts: Sequence[Any]) -> list[Any]:
+    return [receipt for receipt in receipts if not isinstance(receipt, Spooled)]
+
+
+def open_spool(name: str, identity: list[Any], settings: StreamSettings, run: Run) -> "MessageSpool | None":
+    # Whoever copies or uploads the parts may not trust this disk, so there a spool must be asked for.
+    default = None if settings.copy_to or settings.upload else run.output_dir
+    folder = run.local_path(settings.spool_dir) if settings.spool_dir else default
+    if folder is None or os.name == "nt":  # it needs flock
+        return None
+    return MessageSpool(folder, f"{name}-{hashlib.sha256(repr(identity).encode()).hexdigest()[:12]}", run)
 
 
 class MessageSpool:
@@ -51,10 +67,18 @@ class MessageSpool:
         self._append(kept)
         return kept
 
-    def drop(self, receipts: Sequence[Spooled]) -> None:
-        if not receipts and self._kept:
+    def set_aside(self, messages: Sequence[Message]) -> None:
+        """As `keep`, but they come from `left_over`."""
+        self._left_over += self.keep(messages)
+
+    def drop(self, receipts: Sequence[Any]) -> None:
+        """Those that are its own."""
+        if not self._files:
             return
-        for receipt in receipts:
+        own = [receipt for receipt in receipts if isinstance(receipt, Spooled)]
+        if not own and self._kept:
+            return
+        for receipt in own:
             self._kept.pop(receipt, None)
         old, self._appending = list(self._files), None
         if self._kept:

@@ -7,7 +7,7 @@ from typing import Any
 
 from extractors.runtime.streaming.consumer import Consumer
 from extractors.runtime.streaming.messages import Message, Messages
-from extractors.runtime.streaming.spool import MessageSpool, Spooled
+from extractors.runtime.streaming.spool import MessageSpool, unspooled
 
 _FIRST_PATIENCE_SECONDS = 1.0
 _PROMPT_SECONDS = 1.0
@@ -60,15 +60,15 @@ class Windowed(Consumer):
 
     def acknowledge(self, receipts: Sequence[Any]) -> None:
         if self._spool:
-            self._spool.drop([receipt for receipt in receipts if isinstance(receipt, Spooled)])
-        if own := _unspooled(receipts):
+            self._spool.drop(receipts)
+        if own := unspooled(receipts):
             self._inner.acknowledge(own)
         self._suspected = self._held if self.wants_delivery else 0
         self._held -= len(own)
         self._last_news = time.monotonic()
 
     def release(self, receipts: Sequence[Any]) -> None:
-        if own := _unspooled(receipts):
+        if own := unspooled(receipts):
             self._inner.release(own)
 
     def close(self) -> None:
@@ -77,7 +77,3 @@ class Windowed(Consumer):
         finally:
             if self._spool:
                 self._spool.close()
-
-
-def _unspooled(receipts: Sequence[Any]) -> list[Any]:
-    return [receipt for receipt in receipts if not isinstance(receipt, Spooled)]

@@ -5,8 +5,7 @@ import re
 import time
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from itertools import filterfalse, groupby
-from operator import countOf
+from itertools import filterfalse
 from typing import Any
 
 import confluent_kafka as kafka
@@ -15,16 +14,11 @@ from confluent_kafka import KafkaError, KafkaException, TopicPartition
 from extractors.errors import AccessDenied, ExtractionError, SourceNotFound, SourceUnavailable, shown, suggestion
 from extractors.runtime.network import check_host
 from extractors.runtime.run import Run
-from extractors.runtime.streaming.consumer import Consumer
-from extractors.runtime.streaming.messages import (
-    Message,
-    Messages,
-)
+from extractors.runtime.streaming.consumer import Consumer, without_collections
+from extractors.runtime.streaming.messages import Message, Messages
 from extractors.sources.kafka.client import configuration, kafka_errors, our_error
-from extractors.sources.kafka.records import to_messages
+from extractors.sources.kafka.records import Partition, offset_runs, to_messages
 from extractors.sources.kafka.settings import KafkaSettings
-
-Partition = tuple[str, int]
 
 _OFFSETS = 1 << 64  # a receipt is one number, the partition's times this plus the offset, which is cheap to hold
 _MOST_BUSY_SECONDS = 360  # a broker waits five minutes by default for a slow member to rejoin
@@ -75,6 +69,7 @@ class KafkaConsumer(Consumer):
     def describe(self) -> str:
         return f"{self._brokers} has {len(self._partitions)} partitions of {', '.join(self._settings.topics)}."
 
+    @without_collections()
     def receive(self, most: int, seconds: float) -> Sequence[Message]:
         with kafka_errors(f"read from {self._brokers}"):
             if not self._started:
@@ -245,14 +240,14 @@ class KafkaConsumer(Consumer):
         return good
 
     def _messages(self, records: list[Any]) -> Messages:
-        messages = to_messages(records)
-        topics, partitions, offsets = (messages.metadata[name] for name in ("_topic", "_partition", "_offset"))
+        if not records:
+            return Messages.of([])
+        messages = to_messages(records, self._settings.topics)
         receipts: list[int] = []
-        for key, neighbours in groupby(zip(topics, partitions, strict=True)):
-            own = offsets[len(receipts) : len(receipts) + countOf(neighbours, key)]
+        for key, offsets in offset_runs(records, messages):
             base = self._numbers.setdefault(key, len(self._numbers)) * _OFFSETS
-            receipts += [base + offset for offset in own]
-            self._last[key] = own[-1]
+            receipts += range(base + offsets.start, base + offsets.stop)
+            self._last[key] = offsets[-1]
             self._silent.discard(key)
         if self._run.acknowledges:
             messages.receipts = receipts

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import hiredis
 import redis
 from redis import exceptions
 
@@ -13,7 +14,7 @@ from extractors.clients.brokers import address_of, connection_error
 from extractors.errors import AccessDenied, InvalidConfig, RequestRejected, SourceUnavailable, shown
 from extractors.runtime.run import Run
 from extractors.runtime.streaming.background import Every
-from extractors.runtime.streaming.consumer import Consumer
+from extractors.runtime.streaming.consumer import Consumer, without_collections
 from extractors.runtime.streaming.messages import Message
 from extractors.sources.redis_streams.entries import to_messages
 from extractors.sources.redis_streams.settings import RedisSettings
@@ -60,6 +61,7 @@ class RedisConsumer(Consumer):
     def describe(self) -> str:
         return f"the stream {shown(self._settings.stream)} holds {self._length:,} entries."
 
+    @without_collections()
     def receive(self, most: int, seconds: float) -> Sequence[Message]:
         settings, acknowledges = self._settings, self._run.acknowledges
         block = max(min(int(seconds * 1000), settings.block_ms), 1)
@@ -160,7 +162,7 @@ class RedisConsumer(Consumer):
     def _call(self, *command: Any, tolerated: str | None = None) -> Any:
         try:
             with self._lock:
-                self._connection.send_command(*command)
+                self._connection.send_packed_command([hiredis.pack_command(command)])
                 return self._connection.read_response()
         except (exceptions.AuthenticationError, exceptions.NoPermissionError) as error:
             raise AccessDenied(

@@ -9,8 +9,10 @@ import numpy as np
 
 from extractors.runtime.streaming.messages import (
     Messages,
+    Values,
     broker_times,
     header_values,
+    packed,
     readable,
 )
 
@@ -20,7 +22,7 @@ _NUMBER = re.compile(rb"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?")
 
 def to_messages(ids: list[bytes], fields: list[list[bytes]], payload_field: bytes) -> Messages:
     """Each entry's fields are its names and values in turn."""
-    metadata: dict[str, list[Any]] = {"_entry_id": ids}
+    metadata: dict[str, Values] = {"_entry_id": packed(ids)}
     flat = list(chain.from_iterable(fields))
     if len(flat) == 2 * len(ids) and flat[0::2].count(payload_field) == len(ids):
         payloads = flat[1::2]

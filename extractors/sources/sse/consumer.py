@@ -2,19 +2,25 @@
 
 import re
 import threading
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from itertools import compress
+from itertools import count, filterfalse
 from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
 
 from extractors.clients.http import Client, Request, TryAgain, parse_url, shown_url
 from extractors.errors import MalformedInput, SourceUnavailable, shown
+from extractors.formats.messages import as_list
 from extractors.runtime.run import Run
 from extractors.runtime.streaming.background import Inbox
 from extractors.runtime.streaming.consumer import Consumer, StreamEnded
-from extractors.runtime.streaming.messages import Message, Messages, arrival_times
+from extractors.runtime.streaming.messages import Message, Messages, Values, arrival_times, packed
 from extractors.sources.sse.events import EventParser, Events
 from extractors.sources.sse.settings import SseSettings
+from extractors.table import arrays
 
 _STATE_KEY = "last_event_id"
 _UNSENDABLE = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]")
@@ -28,14 +34,15 @@ class SseConsumer(Consumer):
         self._url = parse_url(settings.url)
         self._where = shown_url(self._url)
         self._client = Client(settings, run, self._url)
-        self._wanted = {name.encode() for name in settings.event_filter}
+        self._wanted = packed([name.encode() for name in settings.event_filter])
         first_id = run.state.values.get(_STATE_KEY, settings.last_event_id or "")
         self._last_id = first_id.encode(errors="surrogateescape")
         self._inbox = Inbox()
         self._reader: threading.Thread | None = None
-        self.replays = bool(self._last_id)
+        self.replays = bool(first_id)
         self._count = self._first_held = 0
-        self._held: dict[int, bytes] = {}
+        self._held: deque[tuple[range, Any]] = deque()
+        """Receipts, and their events' ids."""
         self._settled: set[int] = set()
 
     def open(self) -> None:
@@ -68,10 +75,14 @@ class SseConsumer(Consumer):
     def acknowledge(self, receipts: Sequence[int]) -> None:
         # Only up to the first event that is still held, so that resuming skips none.
         self._settled.update(receipts)
-        while self._first_held in self._settled:
-            self._settled.remove(self._first_held)
-            self._run.state.values[_STATE_KEY] = self._held.pop(self._first_held).decode(errors="surrogateescape")
-            self._first_held += 1
+        first = self._first_held
+        self._first_held = next(filterfalse(self._settled.__contains__, count(first)))
+        self._settled.difference_update(range(first, self._first_held))
+        if self._first_held > first:
+            while (last := self._first_held - 1) not in self._held[0][0]:
+                self._held.popleft()
+            numbers, ids = self._held[0]
+            self._run.state.values[_STATE_KEY] = ids[last - numbers.start].as_py().decode(errors="surrogateescape")
         self._run.state.save()
 
     def close(self) -> None:
@@ -85,26 +96,24 @@ class SseConsumer(Consumer):
         with connection:
             try:
                 for block in blocks:
-                    events = parser.feed(block)
+                    lots = [self._messages(events) for events in parser.feed(block)]
                     self._last_id, self.replays = parser.last_id, bool(parser.last_id)
                     if parser.retry_milliseconds is not None:
                         self.reconnect_delay = parser.retry_milliseconds / 1000
-                    yield self._messages(events)
+                    yield from lots
             except TryAgain as fault:
                 raise SourceUnavailable(f"Lost the connection to {self._where}: {fault}.") from None
         raise StreamEnded(f"{self._where} ended the stream.")
 
     def _messages(self, events: Events) -> Messages:
-        if self._wanted:
-            kept = list(map(self._wanted.__contains__, events.types))
-            events = Events(*(list(compress(column, kept)) for column in events))
-        count = len(events.data)
-        metadata: dict[str, list[Any]] = {"_event_type": events.types}
-        if any(events.ids):
-            metadata["_event_id"] = events.ids if all(events.ids) else [event_id or None for event_id in events.ids]
-        receipts: list[Any] = [None] * count
+        if len(self._wanted):
+            kept = pc.is_in(events.types, self._wanted)
+            events = Events(*(column.filter(kept) for column in events))
+        metadata: dict[str, Values] = {"_event_type": events.types}
+        if (lengths := np.diff(arrays.text_bytes(events.ids)[0])).any():
+            metadata["_event_id"] = events.ids if lengths.all() else [given or None for given in as_list(events.ids)]
+        receipts: list[Any] = [None] * len(lengths)
         if self._run.state.is_kept and self._run.acknowledges:
-            receipts = list(range(self._count, self._count + count))
-            self._held.update(zip(receipts, events.ids, strict=True))
-            self._count += count
-        return Messages(events.data, receipts, arrival_times(count), metadata)
+            self._held.append((numbers := range(self._count, self._count + len(lengths)), events.ids))
+            receipts, self._count = list(numbers), numbers.stop
+        return Messages(events.data, receipts, arrival_times(len(lengths)), metadata)

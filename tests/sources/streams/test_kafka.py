@@ -69,6 +69,18 @@ def test_a_nodestream_job_takes_max_records_as_its_batch_and_flushes_at_poll_tim
     assert numbers_in(out) == list(range(5))
 
 
+def test_a_nodestream_jobs_max_records_and_offset_reset(kafka, tmp_path):
+    def numbers(name, **arguments):
+        arguments |= {"connector": "kafka", "topic_name": feed.name, "bootstrap_servers": [kafka.address]}
+        job = {"implementation": "nodestream.pipeline.extractors.streams:StreamExtractor", "arguments": arguments}
+        return run(feed.convert, tmp_path / name, **job, acknowledge=False, max_batches=2, idle_seconds=0.5).table
+
+    feed = kafka.feed()
+    feed.send(numbered(5))
+    assert numbers("a", max_records=2)["n"].to_pylist() == [0, 1, 2, 3]
+    assert numbers("b", offset_reset="latest").num_rows == 0
+
+
 def test_latest_skips_nothing_between_runs_and_joining_is_not_idleness(kafka, tmp_path):
     feed = kafka.feed(partitions=2)
     feed.send(numbered(3))
@@ -148,11 +160,14 @@ def test_sasl_over_tls(own_mock, certificates, tmp_path):
 
 
 @pytest.mark.parametrize("mechanism", ["scram-sha-256", "SCRAM-SHA-512"])
-def test_the_client_library_has_scram(mechanism, tmp_path, kafka):
+def test_the_client_library_has_scram_and_is_told_to_use_it(mechanism, tmp_path, kafka, monkeypatch):
+    asked = []
+    monkeypatch.setattr("confluent_kafka.Consumer", lambda config: asked.append(config) or Consumer(config))
     login = {"sasl_username": USER, "sasl_password": PASSWORD, "security_protocol": "SASL_PLAINTEXT"}
     nobody = {"bootstrap_servers": f"127.0.0.1:{free_port()}", "connect_timeout": 0.1}
     with pytest.raises(SourceUnavailable, match="Cannot reach"):  # a mechanism that it lacks is InvalidConfig
         drain(kafka.feed(), tmp_path, sasl_mechanism=mechanism, **login, **nobody)
+    assert [config["sasl.mechanism"] for config in asked] == [mechanism.upper()]
 
 
 def test_a_missing_topic_or_half_a_login_is_refused(kafka, tmp_path):

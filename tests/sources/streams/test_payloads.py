@@ -5,6 +5,7 @@ import json
 import time
 from collections import deque
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -13,7 +14,7 @@ from nominal.experimental.extractor import manifest_extractor
 from extractors.errors import MalformedInput, SourceUnavailable
 from extractors.runtime.declarations import TIMESTAMPS, common
 from extractors.runtime.streaming import Consumer, Message, StreamEnded, StreamSettings, parts, stream_source
-from extractors.runtime.streaming.messages import Messages, arrival_times
+from extractors.runtime.streaming.messages import Backlog, Messages, arrival_times, packed
 from extractors.runtime.streaming.payloads import parse_messages
 from extractors.table.text import as_text
 from extractors.testing import Result, run
@@ -142,6 +143,33 @@ def test_metadata_of_any_kind_become_exact_columns_and_the_position_of_a_rejecte
         "_h.a": [None, 1.5],
     }
     assert result.rejects[0]["position"] == 'the message {"_big":1,"_key":"007","_h.a":1.5}'
+
+
+@pytest.mark.parametrize("pack", [list, packed])
+def test_a_late_change_of_type_reads_earlier_chunks_again_from_scratch_space(tmp_path, monkeypatch, pack):
+    def receive(most, _):
+        if not backlog:
+            raise StreamEnded("It is empty.", for_good=True)
+        return backlog.take(most)
+
+    monkeypatch.setattr(parts, "_CHUNK_MESSAGES", 1000)
+    payloads = [json.dumps({"n": n, "v": n, "pad": "x" * 1100}).encode() for n in range(5000)]
+    payloads[3500], payloads[-1] = b"{", b'{"n": 4999, "late": "x"}'
+    keys, backlog, queue = [b"k%d" % n for n in range(5000)], Backlog(), Queue()
+    backlog.put(Messages(pack(payloads), list(range(5000)), np.arange(5000) + T0, {"_key": pack(keys)}))
+    queue.receive = receive
+    result, good = extract(tmp_path, queue), [n for n in range(5000) if n != 3500]
+    assert (result.columns["n"], result.columns["timestamp"]) == (good, [T0 + n for n in good])
+    assert (result.columns["_key"], result.columns["late"][-2:]) == ([f"k{n}" for n in good], [None, "x"])
+    assert (result.rejects[0]["position"], queue.acknowledged) == ('the message {"_key":"k3500"}', list(range(5000)))
+
+
+def test_arrays_that_reach_max_records_early_give_back_the_chunks_behind_them(tmp_path, monkeypatch):
+    monkeypatch.setattr(parts, "_CHUNK_MESSAGES", 4)
+    queue = Queue(*numbered(6), numbered(50, 6), *numbered(40, 56))
+    assert extract(tmp_path, queue, max_records=30).columns["n"] == list(range(56))
+    assert (queue.acknowledged, sorted(queue.released)) == (list(range(7)), list(range(7, 47 - len(queue.items))))
+    assert queue.released
 
 
 def test_csv_messages_carry_their_own_headers(tmp_path):

@@ -36,7 +36,9 @@ def intercept(monkeypatch):
     return install
 
 
-def test_a_nodestream_job_assumes_a_role_and_picks_attributes(sqs, tmp_path):
+def test_a_nodestream_job_assumes_a_role_and_picks_attributes(sqs, tmp_path, intercept):
+    roles = []
+    intercept("AssumeRole", lambda arguments, send: (roles.append(arguments), send(arguments))[1])
     feed, before = sqs.feed(), time.time_ns() // 10**9 * 10**9
     attributes = {name: {"DataType": "String", "StringValue": "007"} for name in ("site", "other")}
     feed.send(numbered(1), MessageAttributes=attributes | {"key": {"DataType": "Binary", "BinaryValue": b"\xff"}})
@@ -56,6 +58,17 @@ def test_a_nodestream_job_assumes_a_role_and_picks_attributes(sqs, tmp_path):
         "_system.ApproximateReceiveCount": ["1"],
     }
     assert sqs.counts(feed) == (1, 0)
+    assert [(role["RoleArn"], role["ExternalId"]) for role in roles] == [(arguments["assume_role_arn"], "plant-4")]
+
+
+@pytest.mark.parametrize("key", ["region", "region_name"])
+def test_the_region_decides_where_the_queue_is_looked_for(sqs, tmp_path, key):
+    feed = sqs.feed()
+    feed.send(numbered(1))
+    feed.settings.pop("region", None)
+    with pytest.raises(SourceNotFound):
+        take(feed, tmp_path, 1, **{key: "eu-west-1"})
+    assert take(feed, tmp_path, 1, **{key: "us-east-1"}).columns["n"] == [0]
 
 
 def test_a_pycharter_job_polls_long_with_several_receivers_at_once(sqs, tmp_path, intercept):

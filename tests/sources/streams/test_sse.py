@@ -33,14 +33,16 @@ def resumed(request, end):
 
 
 def fed(parser, block):
-    return list(zip(*parser.feed(block), strict=True))
+    return [
+        row for events in parser.feed(block) for row in zip(*(column.to_pylist() for column in events), strict=True)
+    ]
 
 
-LINES = b"data: a|data:  b|data|data:|id: 1|id:|id: \0|event: e|event: |: id: 2|".split(b"|")
+LINES = b"data: a|data:  b|data|data:|id: 1|id:|id: \0|event: e|event: |: id: 2|event: f|id:3|idx: 4|dat|".split(b"|")
 
 
-@given(st.lists(st.tuples(st.lists(st.sampled_from(LINES), max_size=3), st.integers(1, 4)), max_size=3))
-def test_events_that_are_alike_read_at_once_as_they_do_line_by_line(shapes):
+@given(st.lists(st.tuples(st.lists(st.sampled_from(LINES), max_size=4), st.integers(1, 2)), max_size=5))
+def test_events_read_at_once_as_they_do_line_by_line(shapes):
     data = b"".join((b"\n".join(lines) + b"\n\n") * times for lines, times in shapes) + b"data: last\n"
     at_once, by_line = EventParser(b"0"), EventParser(b"0")
     expected = [event for line in [*data.splitlines(keepends=True), b"\n"] for event in fed(by_line, line)]
@@ -69,7 +71,7 @@ def test_an_endless_event_is_refused(monkeypatch):
     parser = EventParser(b"")
     with pytest.raises(LimitExceeded):
         for _ in range(20):
-            parser.feed(b"data: more\n")
+            fed(parser, b"data: more\n")
 
 
 def test_a_pycharter_job_keeps_only_the_wanted_events(server, tmp_path):
@@ -91,6 +93,11 @@ def test_a_break_resumes_from_the_last_whole_event_after_the_servers_delay(serve
     assert run(convert, tmp_path, url=url, reconnect_delay=9000).columns["n"] == list(range(5))
     assert [request.headers["Last-Event-ID"] for request in server.requests] == [None, "e1", "e1", "e4"]
     assert "Gap" not in caplog.text
+
+
+def test_with_no_reconnecting_the_end_of_the_answer_ends_the_run(server, tmp_path):
+    url = server.route("/e", events([0]), events([1]))
+    assert (run(convert, tmp_path, url=url, reconnect=False, **QUICK).columns["n"], len(server.requests)) == ([0], 1)
 
 
 def test_a_break_with_no_ids_is_a_gap(server, tmp_path, caplog):
