@@ -209,12 +209,13 @@ class RabbitMq(_Broker):
         with self.channel() as channel:
             return channel.queue_declare(queue, passive=True).method.message_count
 
-    def feed(self, kind="classic", arguments=()):
+    def feed(self, kind="classic", arguments=(), durable=True, auto_delete=False):
         import pika
 
         name = new_name()
         with self.channel() as channel:
-            channel.queue_declare(name, durable=True, arguments={"x-queue-type": kind, **dict(arguments)})
+            arguments = {"x-queue-type": kind, **dict(arguments)}
+            channel.queue_declare(name, durable=durable, auto_delete=auto_delete, arguments=arguments)
 
         def publish(payloads, exchange="", routing_key=name, **properties):
             with self.channel() as channel:

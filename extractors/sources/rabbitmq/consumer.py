@@ -1,11 +1,9 @@
 """Reading a RabbitMQ queue with manual acknowledgment."""
 
-import functools
 import logging
 import re
 import threading
 import time
-from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -16,6 +14,7 @@ from extractors.clients.brokers import connection_error
 from extractors.errors import (
     AccessDenied,
     ExtractionError,
+    InvalidConfig,
     RequestRejected,
     SourceNotFound,
     SourceUnavailable,
@@ -25,13 +24,16 @@ from extractors.limits import MIB
 from extractors.runtime.run import Run
 from extractors.runtime.streaming.background import Every
 from extractors.runtime.streaming.consumer import Consumer, StreamEnded
-from extractors.runtime.streaming.messages import Message
+from extractors.runtime.streaming.messages import Backlog, Message, Messages
+from extractors.runtime.streaming.spool import MessageSpool, open_spool, unspooled
 from extractors.sources.rabbitmq.connection import CHANNEL, FAULTS, Delivery, connect, parameters_of
-from extractors.sources.rabbitmq.envelope import Envelope
-from extractors.sources.rabbitmq.quorum import is_classic, put_copies, require_safe_returns
+from extractors.sources.rabbitmq.envelope import Envelope, to_messages
+from extractors.sources.rabbitmq.queues import Traits, traits_of
+from extractors.sources.rabbitmq.quorum import put_copies, require_safe_returns
 from extractors.sources.rabbitmq.settings import RabbitSettings
 
 _HEARTBEAT_CHECK_SECONDS = 0.25
+_MOST_SETTLING_SECONDS = 1.0
 _AHEAD_BYTES = 32 * MIB
 _REPLY_CODES: dict[int, type[ExtractionError]] = {403: AccessDenied, 404: SourceNotFound, 530: AccessDenied}
 _DENIALS = (
@@ -58,7 +60,7 @@ class RabbitConsumer(Consumer):
         self._lock = threading.RLock()
         self._connection: Any = None
         self._channel: Any = None
-        self._ready: deque[Message] = deque()
+        self._ready = Backlog()
         self._base = self._newest = 0
         """A receipt is a delivery tag plus `_base`, so that one from a lost connection can be told."""
         self._unsettled: set[int] = set()
@@ -70,7 +72,13 @@ class RabbitConsumer(Consumer):
         """Those of them that crashes keep sending back. They go back at once, before another can."""
         self._amid_returns = False
         """The newest message is one of them. Any that were fetched in vain would then lose their place."""
-        self._is_safe = settings.ignore_delivery_limit
+        self._has_work = False
+        """The queue has sent or been sent something since it was last found idle."""
+        self._traits: Traits | None = None
+        """Known before the first message is received."""
+        self._limit: int | None = None
+        """The delivery limit to keep clear of."""
+        self._spool: MessageSpool | None = None
         self._waiting, self._was_open, self._draining = 0, False, False
         self._lost: ExtractionError | None = None
         self._heartbeats = Every(_HEARTBEAT_CHECK_SECONDS, self._beat)
@@ -95,20 +103,25 @@ class RabbitConsumer(Consumer):
         with self._calling():
             if self._lost:
                 raise self._lost
-            if not self._is_safe:
-                require_safe_returns(self._parameters, self._settings.queue, self._run.acknowledges)
-                self._is_safe = True
+            self._traits = self._traits or self._inspect()
             deadline = time.monotonic() + seconds
             self._renew_worn()
             while not self._ready and (left := deadline - time.monotonic()) > 0:
+                if self._spool and (left_over := self._spool.left_over(most)):
+                    return left_over
                 if self._draining:
                     raise StreamEnded("The run has ended.")
                 if self._subscription is None or len(self._of_subscription) >= self._prefetch:
                     self._subscribe(most)
                 self._connection.process_data_events(0 if self._ready else left)
                 self._renew_worn()
-            self._given += (count := min(most, len(self._ready)))
-            return [self._ready.popleft() for _ in range(count)]
+            self.busy = self._has_work and not self._ready and self._subscription is not None
+            if self.busy:  # it may be removing a whole part's messages, and answers only after that
+                self._channel.queue_declare(self._settings.queue, passive=True)
+                self._renew_worn()
+            self._given += len(messages := self._ready.take(most))
+            self._has_work = bool(messages)
+            return messages
 
     def drain(self) -> bool:
         with suppress(ExtractionError), self._calling():
@@ -117,29 +130,64 @@ class RabbitConsumer(Consumer):
         return self._draining
 
     def acknowledge(self, receipts: Sequence[int]) -> None:
-        if stale := sum(receipt <= self._base for receipt in receipts):
+        if self._spool:
+            self._spool.drop(receipts)
+            receipts = unspooled(receipts)
+        if stale := sum(map(self._base.__ge__, receipts)):
             self._run.counts["messages that come again after a lost connection"] += stale
         if stale < len(receipts):
             with self._calling():
-                if self._amid_returns and not self._is_classic:  # which alone can go with its last subscriber
+                if self._amid_returns:
                     self._end_subscription()  # or as many again would come unasked
                 self._settle(receipts, self._channel.basic_ack)
+                self._has_work = True
 
     def release(self, receipts: Sequence[int]) -> None:
         with self._calling():
             if self._channel and self._channel.is_open:
                 self._end_subscription()  # or they would come straight back
-                receipts = [*receipts, *(message.receipt for message in self._ready)]
-                self._ready.clear()
+                receipts = unspooled(receipts) + self._ready.take().receipts
                 self._renew(self._returned.keys() & receipts)
                 self._settle(receipts, self._channel.basic_nack)
 
     def close(self) -> None:
         self._heartbeats.stop()
-        if self._unsettled:
-            with suppress(ExtractionError):  # the broker takes them back anyway
+        with suppress(ExtractionError):  # the broker takes them back anyway
+            if self._subscription or self._unsettled:
                 self.release(list(self._unsettled))
+            if self._channel and self._traits and self._traits.kind == "quorum":
+                self._await_settling()
         self._disconnect()
+        if self._spool:
+            self._spool.close()
+
+    def _inspect(self) -> Traits:
+        settings, parameters = self._settings, self._parameters
+        traits = traits_of(parameters, settings.queue)
+        if traits.auto_delete and not settings.allow_auto_delete:
+            raise InvalidConfig(
+                f"{shown(settings.queue)} is an auto-delete queue: when its last consumer leaves, the broker deletes "
+                "it with all that has not been read. To accept that, set allow_auto_delete: true in the job file."
+            )
+        if not settings.ignore_delivery_limit:
+            require_safe_returns(parameters, settings.queue, traits, self._run.acknowledges)
+        if traits.kind == "quorum" and self._run.acknowledges:
+            self._limit = None if settings.ignore_delivery_limit or traits.delivery_limit < 0 else traits.delivery_limit
+            identity = [parameters.host, parameters.port, parameters.virtual_host, settings.queue]
+            self._spool = open_spool("rabbitmq", identity, settings, self._run)
+        return traits
+
+    def _await_settling(self) -> None:
+        """A channel passes only about 30 acknowledgments at a time on to a quorum queue, and forgets the rest when it
+        closes. The queue counts an ended subscription until all of its messages are settled, as it does others'."""
+        before, deadline = None, 0.0
+        with self._calling():
+            while count := self._channel.queue_declare(self._settings.queue, passive=True).method.consumer_count:
+                if count != before:
+                    before, deadline = count, time.monotonic() + _MOST_SETTLING_SECONDS
+                elif time.monotonic() > deadline:
+                    return
+                time.sleep(0.01)
 
     def _subscribe(self, wanted: int) -> None:
         # A quorum queue counts each return. So no more is fetched ahead than this run has asked for, and the next one
@@ -160,26 +208,34 @@ class RabbitConsumer(Consumer):
             self._channel.basic_cancel(self._subscription)
             self._subscription = None
 
-    @functools.cached_property
-    def _is_classic(self) -> bool:
-        return is_classic(self._parameters, self._settings.queue)
-
     def _renew_worn(self) -> None:
         while self._worn:  # more may arrive meanwhile
             worn, self._worn = self._worn, set()
             renewed = self._renew(worn)
-            self._ready = deque(message for message in self._ready if message.receipt not in renewed)
+            self._ready.put(Messages.of([message for message in self._ready.take() if message.receipt not in renewed]))
 
     def _renew(self, receipts: set[int]) -> set[int]:
-        """Trades messages for copies at the end of the queue, and returns those for which that worked."""
-        if not receipts or self._is_classic:
+        """Trades messages for copies at the end of the queue, and returns those that the broker no longer has."""
+        if not receipts or self._limit is None:
             return set()
         originals = {receipt: self._returned[receipt] for receipt in sorted(receipts)}
-        if (copied := put_copies(self._parameters, self._settings.queue, originals)) != receipts:
-            self._run.note("The queue took no copies of some messages, so they come nearer to its delivery limit.")
-        self._settle(list(copied), self._channel.basic_ack)
+        copied = put_copies(self._parameters, self._settings.queue, originals)
         self._run.counts["messages moved to the end of the queue, clear of its delivery limit"] += len(copied)
-        return copied
+        self._settle(list(copied), self._channel.basic_ack)
+        if copied == receipts:
+            return copied
+        self._run.note("The queue took no copies of some messages, so they come nearer to its delivery limit.")
+        # A full queue refuses them. Those that it would drop at their next return are safer on this disk.
+        doomed = {
+            receipt: envelope.around(body)
+            for receipt, (envelope, body) in originals.items()
+            if receipt not in copied and envelope.returns >= self._limit
+        }
+        if not doomed or not self._spool:
+            return copied
+        self._spool.set_aside(Messages.of(list(doomed.values())))
+        self._settle(list(doomed), self._channel.basic_ack)
+        return copied | doomed.keys()
 
     def _settle(self, receipts: Sequence[int], settle: Any) -> None:
         live = self._unsettled.intersection(receipts)
@@ -198,16 +254,18 @@ class RabbitConsumer(Consumer):
     def _on_deliveries(self, deliveries: list[Delivery]) -> None:
         if not self._ready and self._connection.is_open:
             self._connection.call_later(0, lambda: None)  # ends the wait for events
-        read = functools.cache(Envelope.read)  # neighbours often have the same
-        renews = self._run.acknowledges and not self._settings.ignore_delivery_limit
-        receipts = [self._base + delivery.tag for delivery in deliveries]
-        for receipt, delivery in zip(receipts, deliveries, strict=True):
-            envelope = read(delivery.route, delivery.properties)
-            self._bytes += len(delivery.body)
-            self._ready.append(Message(delivery.body, receipt, envelope.time, envelope.metadata))
-            if envelope.returns and renews:
-                self._returned[receipt] = envelope, delivery.body
-                if envelope.returns > 1:
+        tags, routes, properties, bodies = map(list, zip(*deliveries, strict=True))
+        receipts = list(map(self._base.__add__, tags))
+        heads: dict[tuple[bytes, bytes], int] = {}  # neighbours often have the same
+        codes = [heads.setdefault(head, len(heads)) for head in zip(routes, properties, strict=True)]
+        envelopes = [Envelope.read(*head) for head in heads]
+        self._ready.put(messages := to_messages(bodies, receipts, envelopes, codes))
+        self._bytes += messages.size()
+        if self._limit is not None and any(envelope.returns for envelope in envelopes):
+            for receipt, code, body in zip(receipts, codes, bodies, strict=True):
+                if returns := envelopes[code].returns:
+                    self._returned[receipt] = envelopes[code], body
+                if returns >= min(self._limit, 2):
                     self._worn.add(receipt)
         self._newest, self._amid_returns = receipts[-1], receipts[-1] in self._returned
         self._unsettled.update(receipts)
@@ -232,7 +290,7 @@ class RabbitConsumer(Consumer):
                 self._connection.close()
         self._connection = self._channel = self._subscription = None
         self._base, self._unsettled, self._returned, self._worn = self._newest, set(), {}, set()
-        self._ready.clear()
+        self._ready = Backlog()
 
     @contextmanager
     def _calling(self) -> Iterator[None]:

@@ -1,11 +1,12 @@
 """What a delivery says about its message."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import pika
 
-from extractors.runtime.streaming.messages import readable
+from extractors.runtime.streaming.messages import Message, Messages, readable
 
 _RETURNS = "x-delivery-count"
 _ORIGIN = "x-extractors-origin"
@@ -43,6 +44,9 @@ class Envelope:
         returns = headers.get(_RETURNS)
         return cls(properties, metadata, sent, returns if was_delivered and isinstance(returns, int) else 0)
 
+    def around(self, body: bytes | None) -> Message:
+        return Message(body, None, self.time, self.metadata)
+
     def for_a_copy(self) -> Any:
         """The properties of a copy that reaches only the queue it is sent to, and reads as the original did."""
         headers = {name: value for name, value in self.properties.headers.items() if name != _RETURNS}
@@ -50,3 +54,10 @@ class Envelope:
         headers.setdefault(_ORIGIN, [self.metadata["_exchange"], self.metadata["_routing_key"], routing_headers])
         # The broker refuses a user id that is not the publisher's.
         return pika.BasicProperties(**vars(self.properties) | {"headers": headers, "user_id": None})
+
+
+def to_messages(bodies: list[bytes], receipts: list[int], envelopes: Sequence[Envelope], codes: list[int]) -> Messages:
+    """`codes` say which of the envelopes each has."""
+    kinds = Messages.of([envelope.around(None) for envelope in envelopes])
+    metadata = {name: list(map(values.__getitem__, codes)) for name, values in kinds.metadata.items()}
+    return Messages(bodies, receipts, kinds.times[codes], metadata)

@@ -18,3 +18,5 @@ class RabbitSettings(StreamSettings, TlsSettings):
     """How far the broker may send ahead of the reader. 0 stands for the most."""
     ignore_delivery_limit: bool = False
     """Give messages back as they are, though a quorum queue counts that and drops or dead-letters them in the end."""
+    allow_auto_delete: bool = False
+    """Read an auto-delete queue, though the broker deletes it, and what it still holds, when the run ends."""

@@ -1,11 +1,13 @@
 import time
 
+import pika
 import pytest
 
 from extractors.errors import AccessDenied, InvalidConfig, MalformedInput, SourceNotFound
 from extractors.runtime.storage import LocalLocation
 from extractors.runtime.streaming import StreamEnded
 from extractors.sources.rabbitmq.consumer import RabbitConsumer
+from extractors.sources.rabbitmq.queues import traits_of
 from tests.support.brokers import READ_ONLY_USER, USER, started
 from tests.support.files import T0
 from tests.support.relay import relay
@@ -128,18 +130,20 @@ def test_a_publishers_delivery_count_is_only_a_header_in_a_classic_queue(rabbit,
     assert (columns["n"], columns["_headers.x-delivery-count"]) == ([0, 1, 2, 3], [21, 21, None, None])
 
 
-def test_runs_that_keep_crashing_do_not_exhaust_a_delivery_limit(rabbit, tmp_path):
-    feed = rabbit.feed("quorum", {"x-delivery-limit": 2})
+@pytest.mark.parametrize("limit", [1, 2])
+def test_runs_that_keep_crashing_do_not_exhaust_a_delivery_limit(rabbit, tmp_path, limit):
+    feed = rabbit.feed("quorum", {"x-delivery-limit": limit})
     feed.send(numbered(3))
     for _ in range(5):
         with relay(rabbit.port) as link, connected(feed, url=link.url(rabbit.url)) as consumer:
             received(consumer, 3)
             link.cut()
-    assert sorted(rest_of(feed, tmp_path, 3)) == [0, 1, 2]
+    assert sorted(take(feed, tmp_path, 3).columns["n"]) == [0, 1, 2]
+    assert rest_of(feed, tmp_path, 0) == []
 
 
 def test_a_quorum_queue_is_not_looked_at_unless_its_limit_may_be_ignored(rabbit, tmp_path):
-    feed = rabbit.feed("quorum", {"x-delivery-limit": 1})
+    feed = rabbit.feed("quorum", {"x-delivery-limit": 2})
     feed.send(numbered(1))
     for _ in range(2):
         with pytest.raises(InvalidConfig, match="ignore_delivery_limit"):
@@ -178,6 +182,69 @@ def test_a_full_queue_that_refuses_copies_keeps_the_originals(rabbit, tmp_path, 
         consumer.release([again.receipt])
     assert "took no copies" in caplog.text
     assert 0 in drain(feed, tmp_path, idle_seconds=2).columns["n"]
+
+
+def test_what_a_full_queue_would_drop_waits_in_the_spool(rabbit, tmp_path):
+    feed = rabbit.feed("quorum", {"x-max-length": 1, "x-overflow": "reject-publish", "x-delivery-limit": 1})
+    feed.send(numbered(1))
+    with connected(feed) as consumer:
+        received(consumer, 1)
+        with rabbit.channel() as channel:
+            for _ in range(3):
+                channel.basic_publish("", feed.name, b'{"n": 3}')
+        wait_until(lambda: rabbit.waiting(feed.name) > 1)
+    spool = {"spool_dir": tmp_path / "spool"}
+    for _ in range(2):
+        with pytest.raises(MalformedInput):
+            take(feed, tmp_path, None, data_format="csv", batch_size=1, max_batches=1, prefetch_count=1, **spool)
+    assert len(list(spool["spool_dir"].iterdir())) == 1
+    assert take(feed, tmp_path, 1, **spool).columns["n"] == [0]
+
+
+@pytest.mark.parametrize("others", [{}, {"x-max-length": 9, "x-overflow": "reject-publish", "x-expires": 10**7}])
+def test_a_delivery_limit_of_0_is_refused_before_anything_is_read(rabbit, tmp_path, others):
+    feed = rabbit.feed("quorum", {"x-delivery-limit": 0, "x-single-active-consumer": True, **others})
+    feed.send(numbered(2))
+    with pytest.raises(InvalidConfig, match="x-delivery-limit is 0"):
+        take(feed, tmp_path, 1)
+    assert take(feed, tmp_path, 2, ignore_delivery_limit=True).columns["n"] == [0, 1]
+
+
+@pytest.mark.parametrize("durable", [True, False])
+def test_an_auto_delete_queue_is_refused_and_keeps_its_messages(rabbit, tmp_path, durable):
+    feed = rabbit.feed(auto_delete=True, durable=durable)
+    feed.send(numbered(3))
+    for acknowledge in (False, True):
+        with pytest.raises(InvalidConfig, match="allow_auto_delete"):
+            take(feed, tmp_path, 1, acknowledge=acknowledge)
+    assert take(feed, tmp_path, 3, allow_auto_delete=True, prefetch_count=1).columns["n"] == [0, 1, 2]
+
+
+def test_asking_about_a_queue_that_has_gone_does_not_make_it(rabbit, tmp_path):
+    traits_of(pika.URLParameters(rabbit.url), "gone")
+    with pytest.raises(SourceNotFound):
+        take(rabbit.feed(), tmp_path, 1, queue="gone")
+
+
+def test_a_quorum_queue_gets_every_acknowledgment_before_the_run_ends(rabbit, tmp_path):
+    feed = rabbit.feed("quorum")
+    feed.send(numbered(200))
+    with connected(feed, prefetch_count=2) as consumer:
+        receipts = [message.receipt for message in received(consumer, 200)]
+        consumer.drain()
+        consumer.acknowledge(receipts)
+    feed.send(numbered(1, 200))
+    assert drain(feed, tmp_path, idle_seconds=1).columns["n"] == [200]
+
+
+def test_deliveries_of_changing_shapes_keep_their_own_bodies_and_properties(rabbit, tmp_path):
+    feed = rabbit.feed()
+    sent = [("x" * size, "m" * (number // 5 % 3 + 1)) for number, size in enumerate([0, 1, 9, 9, 140_000, 2, 0] * 9)]
+    with rabbit.channel() as channel:
+        for body, message_id in sent:
+            channel.basic_publish("", feed.name, body, pika.BasicProperties(message_id=message_id))
+    columns = take(feed, tmp_path, len(sent), data_format="text").columns
+    assert list(zip(columns["line"], columns["_message_id"], strict=True)) == sent
 
 
 def test_a_stopped_run_writes_what_it_has_fetched_ahead(rabbit):
