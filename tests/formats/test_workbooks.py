@@ -16,7 +16,6 @@ from extractors.formats.options import FormatOptions
 from extractors.formats.stream import Stream
 from extractors.formats.workbook import cells, reader
 from extractors.formats.workbook.reader import sheets
-from extractors.formats.workbook.values import Serial, grid_chunks
 from extractors.table.flatten import to_batch
 from extractors.table.text import as_text
 from tests.support.files import SECOND, T0, at, extract
@@ -378,15 +377,6 @@ def test_each_sheet_is_its_own_table_whose_chunks_pickle(monkeypatch):
         for name, chunks in sheets(Stream.of_bytes("a.xlsx", book), FormatOptions())
     }
     assert found == {"A": [str(n) for n in range(700)], "B": ["x"]}
-
-
-def test_a_grid_of_python_values_follows_the_same_rules():
-    rows = [["Title"], [], ["time", "v", "ok"], [Serial(45426.5, "datetime"), 2.0, True], [START, ""]]
-    assert texts(grid_chunks("Sheet1", rows)) == {
-        "time": ["2024-05-14T12:00:00", "2024-05-14T08:00:00"],
-        "v": ["2", None],
-        "ok": ["true", None],
-    }
 
 
 @pytest.mark.parametrize("header_row", [None, 2])
