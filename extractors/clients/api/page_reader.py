@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from decimal import Decimal
 from functools import partial
 
@@ -125,9 +126,10 @@ class PageReader:
         if _is_xml(head):
             from extractors.clients.api.xml_envelope import xml_envelope
 
-            choice = guess(Stream.of_bytes(page.where, head.content)) if named is None else Choice.named(named)
-            if choice.paths and (envelope := xml_envelope(head.content + tail, choice.tags)):
-                page.document, page.path = envelope.document, envelope.path or ()
+            with suppress(AmbiguousInput, MalformedInput):  # it has been read, so it only starts as XML does
+                choice = guess(Stream.of_bytes(page.where, head.content)) if named is None else Choice.named(named)
+                if choice.paths and (envelope := xml_envelope(head.content + tail, choice.tags)):
+                    page.document, page.path = envelope.document, envelope.path or ()
         elif has_envelope(head) and (document := Node.of_ends(head.content[: len(tail)].lstrip(), tail)):
             page.document, page.path = document, steps_of(named or next((path for path, _ in document.lists()), ()))
             _require_the_whole_result(page, document)

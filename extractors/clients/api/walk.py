@@ -131,7 +131,8 @@ class Walk:
             early[1]() if early and early[0] == position else self._client.fetch(self._paginator.request(position))
         )
         if self._asks_early:
-            with suppress(ExtractionError):  # the whole page will show what is wrong, if anything is
+            # The whole page will show what is wrong, if anything is. It may just be in another encoding.
+            with suppress(ExtractionError, ValueError, RecursionError):
                 if guess := self._likely_after(position, response, last):
                     self._early = guess, self._client.ask(self._paginator.request(guess))
         return response

@@ -17,6 +17,7 @@ from extractors.runtime import network
 _HEAD_BYTES = 1 << 16
 _MOST_HEAD_BYTES = 100 << 10
 _MOST_IDLE_SECONDS = 5  # after longer, a server or a firewall may be just dropping the connection
+_END = h11.EndOfMessage()
 
 
 class DirectTransport:
@@ -27,6 +28,8 @@ class DirectTransport:
         self._tls, self._hosted, self._on_socket = tls, hosted, on_socket
         self._idle: deque[tuple[socket.socket, float]] = deque()
         self._is_closed = False
+        if tls:
+            tls.set_alpn_protocols(["http/1.1"])
 
     def send(self, request: httpx.Request) -> Callable[[], httpx.Response]:
         timeout, protocol = request.extensions["timeout"], h11.Connection(h11.CLIENT, _MOST_HEAD_BYTES)
@@ -35,6 +38,7 @@ class DirectTransport:
             message = protocol.send(opening)
             if request.content:
                 message += protocol.send(h11.Data(request.content))
+            message += protocol.send(_END)
         except h11.LocalProtocolError as error:
             raise httpx.LocalProtocolError(str(error)) from None
         connection = self._idle_connection() or self._connect(timeout["connect"])
@@ -108,7 +112,7 @@ class _Answer(httpx.SyncByteStream):
         self._connection, self._protocol, self._keep = connection, protocol, keep
         self._release = weakref.finalize(self, connection.close)  # also if the answer is never asked for
         self._length: int | None = None
-        self._stays_open = self._is_reusable = False
+        self._is_reusable = False
 
     def response(self) -> httpx.Response:
         while not isinstance(head := self._event(), h11.Response):
@@ -116,17 +120,19 @@ class _Answer(httpx.SyncByteStream):
                 if not (data := self._receive(_HEAD_BYTES)):
                     raise httpx.RemoteProtocolError("it hung up without an answer")
                 self._protocol.receive_data(data)
+            elif head is h11.PAUSED:
+                raise httpx.RemoteProtocolError("it switched to a protocol other than HTTP")
         framing = dict(head.headers)
         if b"content-length" in framing and b"transfer-encoding" not in framing and head.status_code not in (204, 304):
             self._length = int(framing[b"content-length"])
-        self._stays_open = head.http_version == b"1.1" and b"close" not in framing.get(b"connection", b"").lower()
         return httpx.Response(head.status_code, headers=head.headers.raw_items(), stream=self)
 
     def __iter__(self) -> Iterator[bytes]:
         return self._parsed() if self._length is None else self._counted(self._length)
 
     def close(self) -> None:
-        if self._is_reusable and self._stays_open and self._release.detach():
+        # h11 is not done with a connection if either side has said that it will close it.
+        if self._is_reusable and self._protocol.our_state is h11.DONE and self._release.detach():
             self._keep(self._connection)
         self._release()
 

@@ -7,9 +7,10 @@ from contextlib import contextmanager, suppress
 import pytest
 
 from extractors.clients.http import Client, HttpSettings, Request
-from extractors.errors import SourceUnavailable
+from extractors.errors import AccessDenied, InvalidConfig, SourceUnavailable
 from extractors.runtime.environment import Environment
 from extractors.runtime.run import Run
+from tests.support.http import http_server
 from tests.support.servers import wait_until
 
 OK = b"HTTP/1.1 200 OK\r\n"
@@ -55,13 +56,46 @@ def talking(answer, hangs_up=False):
         (WHOLE + b" and more", b"whole", 2),
         (WHOLE.replace(b"1.1", b"1.0"), b"whole", 2),
         (WHOLE.replace(OK, OK + b"Connection: Close\r\n"), b"whole", 2),
+        (WHOLE.replace(OK, OK + b"Connection: close\r\nConnection: TE\r\n"), b"whole", 2),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_connection_is_used_again_only_after_a_clean_end(answer, content, connections):
     with talking(answer) as (client, request, accepted):
         assert [client.fetch(request).content for _ in range(2)] == [content] * 2
         assert len(accepted) == connections
+
+
+def test_a_request_that_says_close_is_the_last_on_its_connection():
+    with talking(WHOLE) as (client, request, accepted):
+        for _ in range(2):
+            client.fetch(Request(request.url, headers={"Connection": "close"}))
+        assert len(accepted) == 2
+
+
+@pytest.mark.parametrize("length", ["1", "500"])
+def test_a_wrong_content_length_is_refused_unsent(length):
+    with talking(WHOLE) as (client, request, accepted), pytest.raises(InvalidConfig, match="Check the headers"):
+        client.fetch(Request(request.url, "POST", headers={"Content-Length": length}, content=b"{}"))
+    assert not accepted
+
+
+def test_a_switch_to_another_protocol_is_a_fault():
+    answer = b"HTTP/1.1 101 Switching Protocols\r\nUpgrade: h2c\r\n\r\n"
+    with talking(answer) as (client, request, _), pytest.raises(SourceUnavailable, match="other than HTTP"):
+        client.fetch(Request(request.url, headers={"Upgrade": "h2c"}))
+
+
+def test_the_handshake_names_the_host_and_the_protocol_and_the_certificate_must_fit(fetch, certificates):
+    context, greeted = certificates.server_context(), []
+    context.set_alpn_protocols(["h2", "http/1.1"])
+    context.sni_callback = lambda connection, name, _: greeted.append((connection, name))
+    with http_server(context) as server:
+        url = server.route("/r", lambda seen: [{"protocol": greeted[-1][0].selected_alpn_protocol()}])
+        assert fetch(url, ca_cert=str(certificates / "ca.pem")).columns["protocol"] == ["http/1.1"]
+        with pytest.raises(AccessDenied, match="not valid for 'localhost'"):
+            fetch(url.replace("127.0.0.1", "localhost"), ca_cert=str(certificates / "ca.pem"))
+    assert [name for _, name in greeted] == [None, "localhost"]
 
 
 def test_a_connection_that_the_server_has_closed_costs_no_attempt():

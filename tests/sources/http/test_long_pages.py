@@ -75,3 +75,20 @@ def test_a_streamed_answer_is_counted_once_though_it_is_read_twice(fetch, server
     assert fetch(url).columns["id"] == [*map(str, range(3000)), "last"]
     with pytest.raises(SourceUnavailable, match="only part of its result"):
         fetch(url)
+
+
+def test_a_page_in_another_encoding_leads_on_to_the_next(fetch, server):
+    def page(number, cursor):
+        text = json.dumps({"data": rows(1, number), "meta": {"größe": 1, "next": cursor}}, ensure_ascii=False)
+        return Reply(text.encode("cp1252"), headers={"Content-Type": "application/json; charset=windows-1252"})
+
+    url = server.route("/r", page(0, "a"), page(1, "b"), page(2, None))
+    assert fetch(url, pagination={"type": "cursor", "path": "meta.next"}).columns["id"] == [0, 1, 2]
+
+
+@pytest.mark.parametrize("first", ["<TICKER>", "<html>"])
+def test_streamed_csv_that_starts_as_xml_does_is_still_csv(fetch, server, monkeypatch, first):
+    monkeypatch.setattr("extractors.clients.api.reading.WHOLE_ANSWER_BYTES", 100)
+    note = "<p><b>1</b></p><ul><li>1</li></ul>"
+    url = server.route("/r", f"{first},note\n" + f"A,{note}\n" * 20)
+    assert fetch(url, file_format="csv").columns["note"] == [note] * 20
