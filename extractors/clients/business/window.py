@@ -5,6 +5,7 @@ shared cursor would not do: it takes a row that has changed back to an earlier v
 """
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
@@ -27,6 +28,7 @@ from extractors.runtime.run import Run
 from extractors.runtime.settings import StateSettings, WindowSettings
 from extractors.table.batch import Table
 from extractors.table.datetimes import SECOND, format_instant, parse_instant
+from extractors.table.spool import Spool
 
 _DEFAULT_DAYS = 30
 _FIRST_ROWS = 100  # all that a check waits for
@@ -104,10 +106,22 @@ def windowed_table(
         if settings.max_records:
             yield from chain.from_iterable(map(tables, accounts))
         else:
-            yield from fetched_ahead(map(tables, accounts), client, _CHUNKS_AHEAD, settings.at_once)
+            streams = map(tables, accounts)
+            others = map(_set_aside, streams) if settings.at_once > 1 else streams
+            yield from fetched_ahead(chain(islice(streams, 1), others), client, _CHUNKS_AHEAD, settings.at_once)
 
     columns = [model.column_names.get(tag, tag) for tag in tags]
     return Table(name, chunks(), kind, time_column="timestamp", tags=columns)
+
+
+def _set_aside(tables: Generator[pa.Table]) -> Generator[pa.Table]:
+    """The last chunk that is fetched ahead takes the rest to scratch space, so that no account waits for its turn."""
+    yield from islice(tables, _CHUNKS_AHEAD - 1)
+    if (following := next(tables, None)) is not None:
+        with closing(Spool()) as spool:
+            for table in chain([following], tables):
+                spool.append(table)
+            yield from spool()
 
 
 class _Reader:

@@ -4,7 +4,7 @@ They come from the grid and not from the `values` endpoint, where a date's seria
 """
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import replace
 from itertools import starmap, zip_longest
 
@@ -15,6 +15,7 @@ from extractors.clients.business.google import COMPACT
 from extractors.clients.business.spans import account_zone
 from extractors.clients.business.table import GoogleMessage
 from extractors.clients.http import Client, Request, Response
+from extractors.clients.http.ahead import fetched_ahead
 from extractors.errors import AmbiguousInput, NoData, SourceUnavailable, listed, shown
 from extractors.formats.workbook.cells import BOOLEAN, DATE, DATETIME, DURATION, NUMBER, TEXT, TIME, Cells, string_table
 from extractors.formats.workbook.sheet import Sheet, sheet_chunks
@@ -80,8 +81,13 @@ class _Page(GoogleMessage, frozen=True):
 
 def fetch(client: Client, settings: GoogleSheetsSettings, area: Area, at_once: int) -> Iterator[tuple[list[Raw], int]]:
     """Runs of rows, each with the number of its first. Pages overlap by a row, which shows if the rows have moved."""
+
+    def answers() -> Generator[tuple[Area, Response]]:
+        yield from concurrently(lambda page: (page, _get(client, settings, page)), area.pages(), at_once)
+
     seam = None
-    for page, answer in concurrently(lambda page: (page, _get(client, settings, page)), area.pages(), at_once):
+    # Waiting on another thread lets a signal close the client, which ends the requests that are still out.
+    for page, answer in answers() if at_once == 1 else fetched_ahead([answers()], client, 1):
         raws = _rows(answer)
         raws += [Raw()] * (len(page.rows) - len(raws))
         if seam is None:

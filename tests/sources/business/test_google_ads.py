@@ -1,5 +1,6 @@
 import base64
 import json
+import threading
 
 import pytest
 from cryptography.hazmat.primitives import hashes, serialization
@@ -130,3 +131,22 @@ def test_missing_or_damaged_credentials_are_named(ads, tmp_path):
     (tmp_path / "key.json").write_text('{"client_email": "reader@example.com", "private_key": "damaged"}')
     with pytest.raises(errors.InvalidConfig, match="SERVICE_ACCOUNT is not"):
         ads.run(token=None, service_account=tmp_path / "key.json")
+
+
+def test_a_large_account_is_read_to_its_end_before_its_turn(ads, monkeypatch):
+    monkeypatch.setattr("extractors.clients.business.window._CHUNK_ROWS", 2)
+    ads.add("2024-05-01", "first")
+    for campaign in range(30):
+        ads.add("2024-05-01", str(campaign), "2222222222")
+    plain, last_page_asked, overlapped = ads.answer, threading.Event(), []
+
+    def answer(seen):
+        if seen.json.get("pageToken") == "28":
+            last_page_asked.set()
+        if "1111111111" in seen.path:
+            overlapped.append(last_page_asked.wait(30))
+        return plain(seen)
+
+    monkeypatch.setattr(ads, "answer", answer)
+    assert ads.run(customer_id="9999999999").columns["campaign_id"] == ["first", *map(str, range(30))]
+    assert overlapped == [True]

@@ -1,4 +1,6 @@
 import itertools
+import signal
+import threading
 
 import pytest
 
@@ -144,3 +146,23 @@ def test_a_quota_by_the_minute_gets_the_longest_wait_at_once(sheets, monkeypatch
     monkeypatch.setattr(Pacer, "note", lambda _, fault: waits.append(fault.wait))
     sheets.sheets, sheets.faults = {"Log": log(1)}, [sheets.error(429, "RESOURCE_EXHAUSTED", "Reads per minute")]
     assert (sheets.run(retry={"initial_delay": 0}).columns["psi"], waits) == ([0], [60])
+
+
+def test_a_signal_does_not_wait_for_the_pages_that_are_still_out(sheets, monkeypatch):
+    monkeypatch.setattr(areas, "_CELLS_PER_PAGE", 26 * 20)
+    sheets.sheets, plain = {"Log": log(30)}, sheets.answer
+    stopped, answered, both_asked = threading.Event(), [], threading.Barrier(2)
+
+    def answer(seen):
+        if "ranges" in seen.query:
+            if both_asked.wait(30) == 0:
+                signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            stopped.wait(30)
+            answered.append(seen)
+        return plain(seen)
+
+    monkeypatch.setattr(sheets, "answer", answer)
+    with pytest.raises(KeyboardInterrupt):
+        sheets.run()
+    assert not answered
+    stopped.set()
