@@ -23,7 +23,7 @@ Times = Callable[[int, int], Ints]
 _HEAD_ROWS = 1000
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, slots=True)
 class Channel:
     path: Scope
     length: int

@@ -21,7 +21,7 @@ Index = tuple[Any, ...]
 Reader = Callable[[int, int], Values]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Dataset:
     path: Scope
     shape: tuple[int, ...]

@@ -2,7 +2,8 @@
 
 import itertools
 import math
-from functools import lru_cache
+from collections.abc import Callable
+from functools import lru_cache, partial
 from typing import Any
 
 import h5py
@@ -22,6 +23,8 @@ _SMALLEST_DIRECT_CHUNK = 16 * 1024
 class Storage:
     """A dataset's values. It is open only while it is read, because HDF5 takes kilobytes for each one that is."""
 
+    __slots__ = ("_guard", "_offset", "_pointers", "_reference", "_root", "_slices", "dtype", "shape")
+
     def __init__(self, guard: Guarded, root: h5py.File, dataset: h5py.Dataset) -> None:
         dtype, is_as_in_numpy = described_type(dataset.id.get_type().encode())
         self.dtype: np.dtype[Any] = dtype.base
@@ -34,7 +37,10 @@ class Storage:
         self._reference = None if self._offset is not None and len(self.shape) == 1 else dataset.ref
         self._slices: dict[int, Slices] = {}
 
-    def read(self, axis: int, start: int, stop: int) -> Values | pa.Array:
+    def reader(self, axis: int) -> Callable[[int, int], Values]:
+        return partial(self.read, axis=axis) if axis else self.read
+
+    def read(self, start: int, stop: int, axis: int = 0) -> Values | pa.Array:
         """A vector of texts may come as Arrow's bytes."""
         if start == stop:
             return np.empty((*self.shape[:axis], 0, *self.shape[axis + 1 :]), self.dtype)

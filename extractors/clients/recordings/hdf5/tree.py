@@ -66,7 +66,7 @@ class Tree:
     def dataset(self, path: Scope, item: h5py.Dataset) -> Dataset:
         storage = Storage(self.guard, self.root, item)
         whole = partial(self._whole, item) if self._is_cut else None
-        return Dataset(path, storage.shape, storage.dtype, lambda axis: partial(storage.read, axis), whole=whole)
+        return Dataset(path, storage.shape, storage.dtype, storage.reader, whole=whole)
 
     def problem(self, item: h5py.Dataset) -> str | None:
         """Why a dataset cannot be read."""
