@@ -72,8 +72,8 @@ class RabbitConsumer(Consumer):
         """Those of them that crashes keep sending back. They go back at once, before another can."""
         self._amid_returns = False
         """The newest message is one of them. Any that were fetched in vain would then lose their place."""
-        self._has_work = False
-        """The queue has sent or been sent something since it was last found idle."""
+        self._is_flowing = False
+        """Messages have come, and the queue has not been found empty since."""
         self._traits: Traits | None = None
         """Known before the first message is received."""
         self._limit: int | None = None
@@ -89,7 +89,7 @@ class RabbitConsumer(Consumer):
             self._disconnect()
             self._connection = connect(self._parameters, self._on_deliveries)
             self._channel = self._connection.channel(CHANNEL)
-            self._waiting = self._channel.queue_declare(settings.queue, passive=True).method.message_count
+            self._waiting = self._count_waiting()
             if settings.exchange and self._run.acknowledges:
                 self._channel.queue_bind(settings.queue, settings.exchange, settings.routing_key)
             self._channel.basic_qos(prefetch_count=self._prefetch)
@@ -115,12 +115,11 @@ class RabbitConsumer(Consumer):
                     self._subscribe(most)
                 self._connection.process_data_events(0 if self._ready else left)
                 self._renew_worn()
-            self.busy = self._has_work and not self._ready and self._subscription is not None
-            if self.busy:  # it may be removing a whole part's messages, and answers only after that
-                self._channel.queue_declare(self._settings.queue, passive=True)
-                self._renew_worn()
+            # A broker that is loaded, or removing a whole part's messages, can be silent past IDLE_SECONDS.
+            self.busy = self._is_flowing and not self._ready and self._count_waiting() > 0
+            self._renew_worn()
             self._given += len(messages := self._ready.take(most))
-            self._has_work = bool(messages)
+            self._is_flowing = self.busy or bool(messages)
             return messages
 
     def drain(self) -> bool:
@@ -140,7 +139,6 @@ class RabbitConsumer(Consumer):
                 if self._amid_returns:
                     self._end_subscription()  # or as many again would come unasked
                 self._settle(receipts, self._channel.basic_ack)
-                self._has_work = True
 
     def release(self, receipts: Sequence[int]) -> None:
         with self._calling():
@@ -176,6 +174,9 @@ class RabbitConsumer(Consumer):
             identity = [parameters.host, parameters.port, parameters.virtual_host, settings.queue]
             self._spool = open_spool("rabbitmq", identity, settings, self._run)
         return traits
+
+    def _count_waiting(self) -> int:
+        return int(self._channel.queue_declare(self._settings.queue, passive=True).method.message_count)
 
     def _await_settling(self) -> None:
         """A channel passes only about 30 acknowledgments at a time on to a quorum queue, and forgets the rest when it

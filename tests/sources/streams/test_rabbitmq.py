@@ -247,6 +247,18 @@ def test_deliveries_of_changing_shapes_keep_their_own_bodies_and_properties(rabb
     assert list(zip(columns["line"], columns["_message_id"], strict=True)) == sent
 
 
+def test_a_pause_while_the_queue_holds_more_is_not_idleness(rabbit, tmp_path, monkeypatch):
+    def after_a_pause(consumer, wanted):
+        times.append(time.monotonic())
+        if len(times) == 1 or times[-1] > times[1] + 2.5:
+            subscribe(consumer, wanted)
+
+    feed, times, subscribe = rabbit.feed(), [], RabbitConsumer._subscribe
+    feed.send(numbered(4))
+    monkeypatch.setattr(RabbitConsumer, "_subscribe", after_a_pause)
+    assert drain(feed, tmp_path, prefetch_count=2, idle_seconds=1.5).columns["n"] == [0, 1, 2, 3]
+
+
 def test_a_stopped_run_writes_what_it_has_fetched_ahead(rabbit):
     feed = rabbit.feed()
     feed.send(numbered(30))
