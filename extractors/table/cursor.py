@@ -178,7 +178,7 @@ class Cursor:
         floor = self.mark.floor if self.mark else None
         lowest = None if floor is None else self._key(floor)
         if not (was_cut and self._may_be_cut):
-            wanted = self._trailing_floor(lowest) if self._trails else self._floor()
+            wanted = self._trailing_floor(lowest, was_cut) if self._trails else self._floor()
             if wanted is not None and (lowest is None or _below(lowest, wanted)):
                 floor, lowest = self._high[1] if wanted == self._high[0] else self._spelled(wanted), wanted
         earlier = self.mark.delivered if self.mark else {}
@@ -203,14 +203,28 @@ class Cursor:
         keys = arrays.strings([key for key, rows in delivered.items() for _ in range(sum(rows.values()))])
         return keys if self._kind == "text" else keys.cast(_KEY_TYPE)
 
-    def _trailing_floor(self, saved: Key | None) -> Key | None:
+    def _trailing_floor(self, saved: Key | None, was_cut: bool) -> Key | None:
         assert self._high is not None
+        unmet = +self._expected
+        renewed = set(map(_stored, self._recent_keys().to_pylist())) if unmet else set()
+        changed = renewed & {key for key, _ in unmet}
+        self._forget(unmet, changed - {_stored(self._high[0])} if was_cut else changed)  # its ties may be unread
+        if was_cut and len(changed) == len(renewed) > 1:
+            return self._high[0]  # or rows that change in every run would fill every page
         keys = pa.concat_arrays([self._earlier_keys(), self._recent_keys()])
         start = self._key(self.start, "START") if self.start and self._bounds_key(self.start) else None
         floor = highest(saved, start, self._trail_under(keys))
         if self._kind == "number" and trail.are_ids(ids := arrays.keep(keys, self._at_least(keys, floor)).to_pylist()):
             floor = trail.before_first_gap(ids, floor)
         return self._high[0] if _below(self._high[0], floor) else floor  # rows above it may be unread
+
+    def _forget(self, unmet: Counter[tuple[str, str]], keys: Collection[str]) -> None:
+        """What these keys' rows were before they changed, which would otherwise count as further rows."""
+        if self.mark and keys:
+            earlier = self.mark.delivered
+            left = {key: {row: n - unmet[key, row] for row, n in earlier[key].items()} for key in keys}
+            kept = {key: dict(+Counter(rows)) for key, rows in left.items()}
+            self.mark = self.mark.model_copy(update={"delivered": earlier | kept})
 
     def _recent_keys(self) -> pa.Array:
         return pa.concat_arrays([keys for keys, _ in self._recent])

@@ -254,3 +254,37 @@ def test_late_rows_within_the_trail_come_exactly_once_in_pages(tmp_path_factory,
         delivered += sync.run(max_records=limit)
     delivered += itertools.chain.from_iterable(iter(lambda: sync.run(max_records=limit), []))
     assert sorted(delivered) == list(range(len(sync.rows)))
+
+
+@pytest.mark.parametrize("limit", [None, 2])
+def test_a_change_under_the_highest_id_leaves_the_others_spared(tmp_path, limit):
+    sync, paging = Sync(tmp_path, ordered=True, trails=True), {"max_records": limit} if limit else {}
+    sync.add(10, 20, 30)
+    sync.run()
+    sync.rows[2]["valve"] = "shut"
+    sync.add(40, 50)
+    assert sync.run(**paging) + sync.run(**paging) == [2, 3, 4]
+    for row in sync.rows[:4]:
+        row["valve"] = "open"
+    assert sync.run(**paging) == []
+
+
+def test_a_row_that_changes_back_is_delivered_as_it_now_is(tmp_path):
+    sync = Sync(tmp_path, trails=True)
+    sync.add(0.5, 0.5, 1.5)
+    sync.run()
+    for valve in ("open", "shut", "open"):
+        sync.rows[0]["valve"] = valve
+        assert (sync.run(), sync.run()) == ([0], [])
+    assert [
+        len(rows) for rows in json.loads((tmp_path / "state.json").read_text())["cursor"]["delivered"].values()
+    ] == [2, 1]
+
+
+def test_pages_move_on_though_every_row_changes_in_every_run(tmp_path):
+    sync, pages = Sync(tmp_path, ordered=True, trails=True), []
+    sync.add(*(f"2024-05-14T08:00:0{second}Z" for second in range(7)))
+    for now in range(5):
+        sync.rows = [row | {"now": now} for row in sync.rows]
+        pages.append(sync.run(max_records=3))
+    assert pages == [[0, 1, 2], [0, 1, 2], [2, 3, 4], [2, 3, 4], [4, 5, 6]]
