@@ -114,8 +114,10 @@ class Sqlite(Engine):
         table, clause = statement.filtered_table or (statement.scanned_table, "")
         root = self._root_page(table) if table and self._held_version and self._encoding == "UTF-8" else None
         choosing = f"SELECT {_ROW_ID} FROM {table} NOT INDEXED {clause}"
-        is_in_order = root and (not clause or all(self._goes_by_row_id(text, bound) for text in (query, choosing)))
-        if table and root and is_in_order and (stored := self._stored(table, root, fields)):
+        steps = [self._first_step(text, bound) for text in (query, choosing)] if root and clause else []
+        is_in_order = all(map(_BY_ROW_ID.fullmatch, steps))  # an index would give the rows in its own
+        scans_all = all(step.startswith("SCAN") for step in steps)
+        if table and root and is_in_order and (stored := self._stored(table, root, fields, scans_all)):
             yield Batch(dict.fromkeys(names, pa.nulls(0)), 0)
             for wanted in self._row_ids(choosing, bound) if clause else [None]:
                 for ids, records in Pages(self._file).records(root, wanted):
@@ -129,10 +131,8 @@ class Sqlite(Engine):
             for index, batch in enumerate(reader):
                 yield partial(sqlite_rows.decode, batch.slice(0 if index else 1), names, self._encoding)
 
-    def _goes_by_row_id(self, query: str, bound: Sequence[pa.Array]) -> bool:
-        """An index would give the rows in its own order."""
-        first_step = self._adbc.fetch(f"EXPLAIN QUERY PLAN {query}", bound)[0][-1]
-        return bool(_BY_ROW_ID.fullmatch(first_step))
+    def _first_step(self, query: str, bound: Sequence[pa.Array]) -> str:
+        return str(self._adbc.fetch(f"EXPLAIN QUERY PLAN {query}", bound)[0][-1])
 
     def _row_ids(self, query: str, bound: Sequence[pa.Array]) -> Iterator[Ints]:
         with self._adbc.reader(query, bound, {_BATCH_ROWS: str(_IDS_AT_ONCE)}) as reader:
@@ -140,7 +140,7 @@ class Sqlite(Engine):
 
     def can_reread(self, statement: Statement) -> bool:
         table, clause = statement.filtered_table or (statement.scanned_table, "")
-        may_vary = re.search(r"\(|current_", clause, re.I)  # as random() and datetime('now') do
+        may_vary = re.search(r"\(|current_|\bin\b", clause, re.I)  # as random() does, or a view after IN
         return bool(table and not may_vary and self._root_page(table))
 
     def sorts_as_the_cursor(self, statement: Statement, column: str, kind: Kind) -> bool:
@@ -190,7 +190,7 @@ class Sqlite(Engine):
         )
         return found[0][0] if found and "." not in table else None
 
-    def _stored(self, table: str, root: int, fields: Sequence[Field]) -> dict[str, Stored] | None:
+    def _stored(self, table: str, root: int, fields: Sequence[Field], scans_all: bool) -> dict[str, Stored] | None:
         """Where each field is in the table's records. None unless the file's pages alone hold its values."""
         columns = self._adbc.fetch(
             "SELECT name, upper(type), pk, coalesce(dflt_value, 'NULL'), hidden FROM pragma_table_xinfo(?)",
@@ -208,6 +208,8 @@ class Sqlite(Engine):
         wanted = {name: stored[field.name] for name, field in zip(output_names(fields), fields, strict=True)}
         # A row that is older than a column does not store its default. Such rows are short, which one pass can find.
         last_default = max((column.place for column in wanted.values() if column.has_default), default=0)
+        if last_default and not scans_all:  # that pass would cost far more than the query
+            return None
         blocks = Pages(self._file).records(root) if last_default else ()
         return wanted if all(sqlite_records.all_reach(records, last_default) for _, records in blocks) else None
 

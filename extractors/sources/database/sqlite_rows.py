@@ -25,7 +25,10 @@ _FITS = {
     "blob": "+{0} >= x''",
 }
 _EXAMPLES = {"integer": "0", "real": "0.5", "text": "''", "blob": "x'00'"}
-_SPELLED_OUT = "CASE WHEN {misfit} THEN substr(typeof({0}), 1, 1) || iif(+{0} < '', quote({0}), hex({0})) ELSE '' END"
+_SPELLED_OUT = (
+    "CASE WHEN {misfit} THEN substr(typeof({0}), 1, 1) || CASE WHEN +{0} >= '' THEN hex({0}) "
+    "WHEN +{0} = 0 AND pow({0}, -1) < 0 THEN '-0' ELSE quote({0}) END ELSE '' END"  # quote() drops the sign of zero
+)
 _ROWS = "`extractors rows`"
 
 

@@ -142,6 +142,7 @@ def test_each_type_of_value_survives_late_among_each_other(tmp_path, monkeypatch
     monkeypatch.setattr("extractors.sources.database.sqlite._MOST_BATCH_ROWS", 3)
     monkeypatch.setattr("extractors.sources.database.sqlite._SAMPLED_ROWS", 3)
     late = {"x'6162'": "6162", "'b'": "b", "0.30000000000000004": "0.30000000000000004", 2**53 + 1: str(2**53 + 1)}
+    late |= {"-0.0": "-0", "0": "0"}
     file = SqliteFile(tmp_path / "plant.db")
     rows = ", ".join(f"({value})" for odd in late for value in [*[usual] * 30, odd])
     file.execute("create table t (v)", f"insert into t values {rows}")
@@ -213,6 +214,12 @@ def test_a_filter_picks_its_rows_from_the_pages(worn, monkeypatch, condition):
     from_pages, by_sql = from_pages_and_by_sql(worn.path, "note, n", f"where {condition}")
     assert from_pages == by_sql
     assert from_pages["n"] == [n for (n,) in worn.execute(f"select n from t where {condition}")]
+
+
+def test_a_range_of_ids_does_not_read_the_whole_table_for_a_default(worn, tmp_path, monkeypatch):
+    monkeypatch.delattr(sqlite_records, "all_reach")
+    result = run(convert, tmp_path / "out", source=worn.path, query="select n, psi from t where n > 2997")
+    assert result.columns["n"] == [2998, 2999, 3000]
 
 
 @pytest.mark.parametrize(
