@@ -14,7 +14,7 @@ from extractors.sources.file_watcher.watch import Watch
 
 
 def check(settings: WatcherSettings, run: Run) -> str:
-    return f"{settings.watch_dir} holds {len(Inbox(settings, run).files()):,} files that match."
+    return f"{settings.watch_dir} holds {sum(1 for _ in Inbox(settings, run).files()):,} files that match."
 
 
 SOURCE = Source(

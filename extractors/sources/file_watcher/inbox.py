@@ -1,7 +1,7 @@
 """Which files of a folder are new, and have stopped growing."""
 
 import time
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -42,10 +42,10 @@ class Inbox:
         self._database_names: list[str] = []
         self._last_scan, self._scan_seconds, self._is_stale = 0.0, 0.0, True
 
-    def files(self) -> list[File]:
-        found = [file for file in self._search.files() if not file.name.endswith(self._unfinished)]
+    def files(self) -> Iterator[File]:
+        found = (file for file in self._search.files() if not file.name.endswith(self._unfinished))
         shard = self._run.shard
-        return found if shard.count == 1 else [file for file in found if file.describes_others or shard.owns(file.name)]
+        return found if shard.count == 1 else (file for file in found if file.describes_others or shard.owns(file.name))
 
     def update_databases(self, databases: dict[str, bytes]) -> None:
         """To the DBC files that lie in the folder and have settled, whichever run first saw them."""
@@ -72,22 +72,29 @@ class Inbox:
             return
         self.scan()
 
-    def scan(self) -> Iterable[File]:
+    def scan(self) -> list[File]:
+        """Returns the files that are still there as they were delivered."""
         start = time.monotonic()
         self._before_scan()
-        present, waiting = {file.key: file for file in self.files()}, {}
-        now = time.monotonic()
-        for known in (self.delivered, self.passed_over):
-            for key in known.keys() - present.keys():
-                del known[key]
-        for key, file in present.items():
-            if file.version not in (self.delivered.get(key), self.passed_over.get(key)):
+        gone = self.delivered.keys() | self.passed_over.keys()
+        waiting: dict[str, tuple[File, float]] = {}
+        unchanged, self._databases = [], []
+        for file in self.files():
+            key, version = file.key, file.version
+            gone.discard(key)
+            if file.describes_others:
+                self._databases.append(file)
+            if version == self.delivered.get(key):
+                unchanged.append(file)
+            elif version != self.passed_over.get(key):
                 earlier = self._waiting.get(key)
-                waiting[key] = earlier if earlier and earlier[0].version == file.version else (file, now)
-        self._databases = [file for file in present.values() if file.describes_others]
+                waiting[key] = earlier if earlier and earlier[0].version == version else (file, time.monotonic())
+        for key in gone:
+            self.delivered.pop(key, None)
+            self.passed_over.pop(key, None)
         self._waiting, self._is_stale = waiting, False
-        self._last_scan, self._scan_seconds = start, now - start
-        return present.values()
+        self._last_scan, self._scan_seconds = start, time.monotonic() - start
+        return unchanged
 
     def ready(self) -> list[File]:
         return [file for file, since in self._waiting.values() if self._has_settled(since)]

@@ -40,7 +40,7 @@ class Watch:
     def items(self) -> Iterator[Table | Checkpoint]:
         inbox, stopper, settings = self._inbox, self._stopper, self._settings
         # A crash may have come between recording files and moving them.
-        yield self._moving({file: None for file in inbox.scan() if inbox.delivered.get(file.key) == file.version})
+        yield self._moving(dict.fromkeys(inbox.scan()))
         has_changed, due = True, None
         with closing(inbox.changes()) as changes:
             while True:
