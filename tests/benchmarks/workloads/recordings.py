@@ -12,8 +12,8 @@ from tests.support import recordings as write
 from tests.support.files import T0
 
 CHANNELS, WIDE = 16, 1000
-GROUPS = 500
-MESSAGES = 20
+GROUPS = 750
+MESSAGES, MANY_MESSAGES = 20, 500
 
 
 def _signals(rows, seed=1, channels=CHANNELS):
@@ -163,7 +163,7 @@ def hdf5_wide(folder, scale):
 
 @workload("hdf5-groups")
 def hdf5_groups(folder, scale):
-    yield _hdf5_case(folder, lambda: [_timed(1000, seed) for seed in range(int(750 * scale))])
+    yield _hdf5_case(folder, lambda: [_timed(1000, seed) for seed in range(int(GROUPS * scale))])
 
 
 @workload("hdf5-text")
@@ -286,7 +286,7 @@ def can_blf(folder, scale):
 
 @workload("can-many-messages")
 def can_many_messages(folder, scale):
-    yield _can_case(made(folder / "drive.blf", lambda path: _write_blf(path, scale, GROUPS)), GROUPS)
+    yield _can_case(made(folder / "drive.blf", lambda path: _write_blf(path, scale, MANY_MESSAGES)), MANY_MESSAGES)
 
 
 @workload("can-asc")

@@ -144,14 +144,14 @@ class _File:
         needed = sorted({clock, *(index for index, _ in getters)})
         width = sum(record_size(self._mdf.groups[index]) for index in needed)
         width += sum(records.varying_bytes(*place) for place in getters)
-        first = None if self._recording.settings.timestamp_column in outputs else self._first_time(clock)
-        origin = None if first is None else self._origin(first)
         total = self._mdf.groups[clock].channel_group.cycles_nr
         for pieces in records.pieces(needed, rows_per_batch(max(len(wanted), width // 8))):
             piece, stored = pieces[clock], {place: get(pieces[place[0]]) for place, get in getters.items()}
             columns: dict[str, Column] = {}
-            if origin is not None:
+            if self._recording.settings.timestamp_column not in outputs:
                 elapsed, valid = records.elapsed(clock, piece)
+                if not piece.start:
+                    origin = self._origin(first := int(elapsed[0]))
                 if is_dated(first):
                     valid = (elapsed >= PLAUSIBLE.start) & (True if valid is None else valid)
                 columns[TIME] = instants(elapsed, origin, valid)
