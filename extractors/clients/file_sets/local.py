@@ -99,6 +99,10 @@ class Search:
             if (status := _file_status(real)) and not self._own.holds(real, root):
                 yield File(key, name, status.st_size, version_of(status), self._disk)
 
+    def file(self, name: str, version: str) -> File:
+        """As `files` gave it."""
+        return File(self._root + name, name, int(version.partition(":")[0]), version, self._disk)
+
     def _walk(
         self, below: str, real: str, progress: tuple[Progress, ...], visited: set[object], linked: dict[str, str]
     ) -> Iterator[str]:

@@ -37,7 +37,8 @@ class Inbox:
         self.delivered: dict[str, str] = values.setdefault("files", {})
         self.passed_over: dict[str, str] = values.setdefault("passed over", {})
         """Files that were there at the start, were bad, or are not data. They stay put, and are read if they change."""
-        self._waiting: dict[str, tuple[File, float]] = {}
+        self._waiting: dict[str, tuple[str, float]] = {}
+        """Each name's version, and since when it has had it. A backlog of whole `File`s would take twice the memory."""
         self._databases: list[File] = []
         self._database_names: list[str] = []
         self._last_scan, self._scan_seconds, self._is_stale = 0.0, 0.0, True
@@ -53,7 +54,7 @@ class Inbox:
             databases.pop(name, None)
         self._database_names = [file.name for file in self._databases]
         for file in self._databases:
-            if file.key not in self._waiting or self._has_settled(self._waiting[file.key][1]):
+            if file.name not in self._waiting or self._has_settled(self._waiting[file.name][1]):
                 with suppress(OSError):
                     databases[file.name] = Path(file.key).read_bytes()
 
@@ -77,7 +78,7 @@ class Inbox:
         start = time.monotonic()
         self._before_scan()
         gone = self.delivered.keys() | self.passed_over.keys()
-        waiting: dict[str, tuple[File, float]] = {}
+        waiting: dict[str, tuple[str, float]] = {}
         unchanged, self._databases = [], []
         for file in self.files():
             key, version = file.key, file.version
@@ -87,8 +88,8 @@ class Inbox:
             if version == self.delivered.get(key):
                 unchanged.append(file)
             elif version != self.passed_over.get(key):
-                earlier = self._waiting.get(key)
-                waiting[key] = earlier if earlier and earlier[0].version == version else (file, time.monotonic())
+                earlier = self._waiting.pop(file.name, None)
+                waiting[file.name] = earlier if earlier and earlier[0] == version else (version, time.monotonic())
         for key in gone:
             self.delivered.pop(key, None)
             self.passed_over.pop(key, None)
@@ -96,11 +97,13 @@ class Inbox:
         self._last_scan, self._scan_seconds = start, time.monotonic() - start
         return unchanged
 
-    def ready(self) -> list[File]:
-        return [file for file, since in self._waiting.values() if self._has_settled(since)]
+    def ready(self) -> Iterator[File]:
+        for name, (version, since) in self._waiting.items():
+            if self._has_settled(since):
+                yield self._search.file(name, version)
 
     def take(self, file: File) -> None:
-        del self._waiting[file.key]
+        del self._waiting[file.name]
 
     def look_again(self) -> None:
         self._is_stale = True

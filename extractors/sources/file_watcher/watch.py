@@ -69,13 +69,14 @@ class Watch:
 
     def _next_part(self) -> tuple[list[File], bool]:
         """Files that are ready, and whether they should wait for no more. Each file counts as a batch."""
-        settings, ready = self._settings, self._inbox.ready()
+        settings, ready = self._settings, list[File]()
         most = min(_MOST_FILES_IN_A_PART, (settings.max_batches or 1 << 62) - self._stopper.batches)
         size = 0
-        for count, file in enumerate(ready, 1):
+        for file in self._inbox.ready():
+            ready.append(file)
             size += file.size
-            if count >= most or size >= settings.part_megabytes * MIB:
-                return ready[:count], True
+            if len(ready) >= most or size >= settings.part_megabytes * MIB:
+                return ready, True
         return ready, bool(settings.max_records)  # only reading them shows whether the limit is reached
 
     def _deliver(self, part: Sequence[File]) -> Iterator[Table | Checkpoint]:
