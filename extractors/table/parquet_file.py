@@ -13,6 +13,7 @@ from extractors.table.parquet_footer import Footer, cut_footer
 
 _COMPRESSION_SAMPLE = 1 << 15
 _DICTIONARY_SAMPLE = 4096
+_LEAST_JUDGED_BYTES = 1 << 18
 _WORTHWHILE_RATIO = 0.75
 _VALUES_PER_STEP = 1 << 14
 _COLUMN_CHUNKS_PER_WRITER = 8192
@@ -70,7 +71,9 @@ def _options_for(sample: pa.Table) -> dict[str, Any]:
     # Dictionaries and statistics for every column, and Snappy on noisy numbers, would triple the writer's time.
     columns = dict(zip(sample.column_names, sample.columns, strict=True))
     compression: Any = "snappy"
-    if not any(pa.types.is_nested(field.type) for field in sample.schema):
+    if sample.get_total_buffer_size() >= _LEAST_JUDGED_BYTES and not any(
+        pa.types.is_nested(field.type) for field in sample.schema
+    ):
         compression = {name: "snappy" if _compresses(column.chunk(0)) else "none" for name, column in columns.items()}
     return {
         "compression": compression,
