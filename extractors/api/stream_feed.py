@@ -121,7 +121,13 @@ class StreamFeed:
     def settle(self, held: _Held, numbers: Sequence[int], success: bool) -> None:
         if self._consumer and numbers and (self._job.run.acknowledges or not success):
             receipts = [held.receipts[number] for number in numbers]
-            self._consumer.acknowledge(receipts) if success else self._consumer.release(receipts)
+            if success:
+                self._consumer.acknowledge(receipts)
+            elif self._consumer.rewinds:  # those taken ahead would come out of turn, and then again
+                self._consumer.release([*receipts, *Messages.joined(self._gathered).to_settle()])
+                self._gathered, self._count = [], 0
+            else:
+                self._consumer.release(receipts)
             for number in numbers:
                 del held.receipts[number]
             if not held.receipts:
@@ -171,6 +177,8 @@ class StreamFeed:
             if receipts:
                 self._held[held] = None
             yield Delivered(self._reader.name, typed.rows, typed.rejects, held, map(own.__getitem__, typed.owners))
+            if not self._gathered:  # they may have been given back
+                return
 
     def _typed(self, messages: Messages, on_bad_record: str) -> _Typed:
         job = self._job

@@ -263,3 +263,14 @@ def test_a_recording_is_read_in_batches(tmp_path):
     write_hdf5(tmp_path / "a.h5", {"time": T0 + np.arange(3), "n": np.arange(3)})
     with extractors.create({"type": "hdf5", "source": tmp_path / "a.h5"}, batch_size=2) as reader:
         assert [numbers(records) for records in reader.records()] == [[0, 1], [2]]
+
+
+def test_a_refused_batch_comes_before_those_taken_ahead_and_none_comes_twice(monkeypatch, tmp_path):
+    monkeypatch.setattr("extractors.api.stream_feed.StreamFeed._ahead", lambda *_: 6)
+    feed, seen = started("kafka").feed(), []
+    feed.send(numbered(8))
+    with reading(feed, max_batches=5, batch_timeout=120) as reader:
+        for index, records in enumerate(reader.records()):
+            seen.append(numbers(records))
+            reader.acknowledge(index, success=index != 1)
+    assert (seen, rest_of(feed, tmp_path, 0)) == ([[0, 1], [2, 3], [2, 3], [4, 5], [6, 7]], [])

@@ -23,8 +23,8 @@ class StreamEnded(SourceUnavailable):
 def without_collections() -> Iterator[None]:
     """For a `receive` whose client makes objects for each message, which are all freed by its end. The garbage
     collector would search them for cycles again and again."""
-    was_on = gc.isenabled()
-    gc.disable()
+    if was_on := gc.isenabled():  # else another thread may have paused it, and be about to turn it on for good
+        gc.disable()
     try:
         yield
     finally:
@@ -45,6 +45,8 @@ class Consumer(ABC):
     """The broker takes a message back after some time, whatever the consumer does. A part ends well before that."""
     replays = True
     """What is sent while the connection is down comes afterwards. If not, each break is reported as a gap."""
+    rewinds = False
+    """Giving a message back brings the later ones again too."""
     reconnect_delay: float | None = None
     """The wait that the server asked for, which overrides the setting."""
 

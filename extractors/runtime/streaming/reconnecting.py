@@ -28,6 +28,7 @@ class Reconnecting(Consumer):
         self._gap_from: int | None = None
         self._gave_up = self._draining = False
         self.has_window, self.most_held_seconds = inner.has_window, inner.most_held_seconds
+        self.rewinds = inner.rewinds
 
     def open(self) -> None:
         # Failing at the first try is most likely a wrong address, so it is reported at once unless asked otherwise.

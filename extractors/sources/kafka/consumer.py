@@ -28,6 +28,8 @@ _REBALANCING = (KafkaError.REBALANCE_IN_PROGRESS, KafkaError.ILLEGAL_GENERATION,
 class KafkaConsumer(Consumer):
     """A run that acknowledges nothing, or reads a shard, takes its partitions without joining the group."""
 
+    rewinds = True
+
     def __init__(self, settings: KafkaSettings, run: Run) -> None:
         self._settings, self._run = settings, run
         self._timeout = settings.connect_timeout
