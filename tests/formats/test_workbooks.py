@@ -413,3 +413,29 @@ def test_totals_are_skipped_and_leave_the_types_alone(read):
 def test_the_levels_that_pandas_writes_name_the_columns(read):
     rows = [[None, "p", None], [None, "min", "max"], ["time"], *timed(a=[1, 2, 3], b=[4, 5, 6])[1:]]
     assert read(rows).columns == {"timestamp": TIMES, "p.min": [1, 2, 3], "p.max": [4, 5, 6]}
+
+
+@pytest.mark.parametrize(
+    ("record", "cause"),
+    [
+        (biff(0x203, "3Hd", 1, 256, 15, 5), "a cell lies beyond column 256"),
+        (biff(0xBD, "2HHIHIH", 1, 4, 15, 6, 15, 10, 3), "a run of numbers does not fit its columns"),
+    ],
+    ids=["number", "run"],
+)
+def test_an_xls_cell_whose_column_is_damaged_is_refused(tmp_path, record, cause):
+    with pytest.raises(MalformedInput, match=cause):
+        extract(tmp_path, "a.xls", xls_with_records([["time", "v"], [1715673600, 9]], [record]))
+
+
+def test_the_prefix_of_an_ods_attribute_means_what_the_file_declares(tmp_path, monkeypatch):
+    monkeypatch.setattr(streams, "CHUNK_BYTES", 2000)
+    cell = b'office:value-type="float" office:value="25"'
+    book = edited(
+        ods({"S": timed(v=range(50))}), "content.xml", lambda xml: xml.replace(cell, cell.replace(b"office", b"o"))
+    )
+    with pytest.raises(MalformedInput, match="prefix o "):
+        extract(tmp_path, "a.ods", book)
+    declared = b'<table:table xmlns:o="urn:oasis:names:tc:opendocument:xmlns:office:1.0" '
+    book = edited(book, "content.xml", lambda xml: xml.replace(b"<table:table ", declared))
+    assert extract(tmp_path, "b.ods", book).columns["v"] == list(range(50))

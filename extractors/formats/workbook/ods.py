@@ -98,6 +98,7 @@ class Ods:
             lambda part: (part[0], part[1] and take(part[0])), self._content.stretches(sheet)
         ):
             yield from [taken] if taken else (row for owner, row in parser.rows(data) if owner == sheet)
+        parser.close()  # only this reports some kinds of damage
 
 
 def _time_values(block: bytes) -> list[str]:

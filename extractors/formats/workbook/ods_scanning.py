@@ -16,6 +16,7 @@ from extractors import limits
 from extractors.formats.markup import with_entities_read
 from extractors.formats.workbook.binary import at_every_byte, places_within
 from extractors.formats.workbook.cells import BOOLEAN, NUMBER, TEXT, TIME, Cells
+from extractors.formats.workbook.ods_content import NAMESPACES
 from extractors.table import arrays
 from extractors.table.arrays import Ints
 
@@ -144,7 +145,7 @@ def _parsed(spelling: bytes) -> _Item | None:
     if (
         len(attributes) < len(pairs)
         or not _COUNT.fullmatch(count)
-        or any(name.startswith("xmlns") for name in attributes)
+        or any(name.partition(":")[0] not in NAMESPACES for name in attributes)
     ):
         return None
     if not found["tag"]:

@@ -43,7 +43,6 @@ from extractors.table.arrays import Bytes, Ints
 _ENCRYPTED_XLSX = "EncryptedPackage".encode("utf-16-le")
 _SIGNED_BY_XLWT = b"\x5c\x00\x70\x00None  "  # the record that names the last user
 _HEADER_BYTES = 4096
-_EXCEL_5 = 50  # xlrd reads the sheets of earlier versions as it opens them
 _BYTES_PER_RECORD = 6
 
 
@@ -70,7 +69,7 @@ class Xls:
     def pieces(self, sheet: str) -> Iterator[Piece]:
         number = self.sheet_names.index(sheet)
         with self._reading():
-            sifted = sift(self._records(number)) if self._book.biff_version >= _EXCEL_5 else None
+            sifted = sift(self._records(number))
         if sifted and sifted.in_order:
             pieces = self._scanned(number, sifted)
         else:
@@ -116,8 +115,7 @@ class Xls:
         """The exact path."""
         with self._reading():
             sheet = book.sheet_by_index(number)
-            if book.on_demand:
-                book.unload_sheet(number)
+            book.unload_sheet(number)
             for row in range(sheet.nrows):
                 for column, (kind, value) in enumerate(zip(sheet.row_types(row), sheet.row_values(row), strict=True)):
                     if kind in (xlrd.XL_CELL_NUMBER, xlrd.XL_CELL_DATE):

@@ -22,6 +22,7 @@ _BLANK, _SEVERAL_BLANK, _ROW, _START, _END = 0x201, 0xBE, 0x208, 0x809, 0x0A
 _OTHER_CELLS = [0x204, 0x205, 0x206, 0x406, 0xD6]
 _HEAD, _STYLE, _VALUE, _LEAST_BYTES = 4, 8, 10, 14
 _PACKED_STEP = 6
+_MOST_COLUMNS = 256
 _CALCULATE_ON_OPENING = 2
 _NO_NUMBER = 0xFFFF  # ends the result of a formula
 
@@ -97,6 +98,9 @@ def scan_cells(sheet: Bytes, plain: NDArray[np.int32], strings: pa.Array, styles
     if len(several := np.flatnonzero(records.view(_CELL)["kind"] == _SEVERAL_PACKED)):
         counts = np.ones(len(records), np.int64)
         counts[several] = (records.view(_CELL)["size"][several] - 6) // _PACKED_STEP
+        last_columns = at_every_byte(sheet, "<u2")[plain[several] + _STYLE + counts[several] * _PACKED_STEP]
+        if (records.view(_CELL)["column"][several] + counts[several] - 1 != last_columns).any():
+            raise ValueError("a run of numbers does not fit its columns")
         records, later = np.repeat(records, counts), places_within(counts[several])
         own = np.repeat((np.cumsum(counts) - counts)[several], counts[several]) + later
         at = np.repeat(plain[several], counts[several]) + later * _PACKED_STEP
@@ -110,6 +114,8 @@ def scan_cells(sheet: Bytes, plain: NDArray[np.int32], strings: pa.Array, styles
     numbers[packed], shown[is_shared] = unpacked(cells["word"][packed]), TEXT
     text = shared_strings(strings, arrays.from_numpy(cells["word"][is_shared].view(np.int32)))
     rows, columns = (np.add(cells[name], 1, dtype=np.int64) for name in ("row", "column"))
+    if columns.max(initial=0) > _MOST_COLUMNS:
+        raise ValueError(f"a cell lies beyond column {_MOST_COLUMNS}")
     return Cells(rows, columns, shown, arrays.scatter(text, is_shared), numbers).without_empty_text()
 
 

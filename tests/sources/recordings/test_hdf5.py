@@ -365,3 +365,11 @@ def test_text_in_many_chunks(tmp_path, chunk_bytes, options):
     datasets = {"time": np.arange(999.0), "note": np.array(texts, TEXTS.dtype)}
     path = write_hdf5(tmp_path / "a.h5", datasets, chunks=(37,), **options)
     assert extract("hdf5", path, time_origin=ORIGIN).columns["note"] == texts
+
+
+def test_a_dataset_of_a_type_that_numpy_lacks_costs_only_itself(tmp_path, caplog):
+    path = write_hdf5(tmp_path / "a.h5", {"time": EPOCH, "v": [1, 2, 3]})
+    with h5py.File(path, "a") as file:
+        h5py.h5d.create(file.id, b"clock", h5py.h5t.UNIX_D32LE, h5py.h5s.create_simple((3,)))
+    assert list(tables(extract("hdf5", path)).values()) == [{"timestamp": every(SECOND, 3), "v": [1, 2, 3]}]
+    assert "a column cannot hold its type" in caplog.text

@@ -70,7 +70,10 @@ class Tree:
 
     def problem(self, item: h5py.Dataset) -> str | None:
         """Why a dataset cannot be read."""
-        offset, dtype = item.id.get_offset() or 0, described_type(item.id.get_type().encode())[0]
+        try:
+            offset, dtype = item.id.get_offset() or 0, described_type(item.id.get_type().encode())[0]
+        except TypeError:  # NumPy has nothing like it
+            return "a column cannot hold its type"
         if dtype.hasobject:
             check_description(self.guard, item)
         if offset > self.guard.base and offset + math.prod(item.shape or ()) * dtype.itemsize <= self._size:
