@@ -5,17 +5,21 @@ Every literal of every record is checked, so that a block either matches wholly 
 
 import functools
 from collections.abc import Callable, Sequence
+from itertools import cycle
 from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
 
 from extractors.formats.spans import is_any
 from extractors.table.arrays import Bytes, Ints
 
+_PIECE_BYTES = 16
+
 
 class Spans(NamedTuple):
-    """One row for each value of the template, one column for each record."""
+    """One row for each record, one column for each value of the template."""
 
     starts: Ints
     ends: Ints
@@ -34,19 +38,46 @@ def find_values(
     found, per_record = find_anchors(np.frombuffer(data, np.uint8, end)), sum(map(len, offsets))
     if not len(found) or (len(found) + len(offsets[-1])) % per_record:
         return None
-    # One row for each literal, one column for each record.
-    literal_starts = np.empty((len(literals), (len(found) + len(offsets[-1])) // per_record), np.int64)
-    anchors = sliding_window_view(found, per_record - len(offsets[-1]))[::per_record].T
-    counts = list(map(len, offsets[:-2]))
-    firsts = anchors[: len(counts)] if max(counts) == 1 else anchors[np.cumsum([0, *counts[:-1]])]
-    np.subtract(firsts, [own[:1] for own in offsets[:-2]], out=literal_starts[:-1])
-    joint = literals[-1] + separator
-    literal_starts[-1, :-1], literal_starts[-1, -1] = literal_starts[0, 1:] - len(joint), end - len(literals[-1])
-    starts, ends = literal_starts[:-1] + [[len(literal)] for literal in literals[:-1]], literal_starts[1:]
-    if literal_starts[0, 0] or (starts > ends).any():
+    anchors = sliding_window_view(found, per_record - len(offsets[-1]))[::per_record]
+    counts, joint = list(map(len, offsets[:-2])), literals[-1] + separator
+    firsts = anchors[:, : len(counts)] if max(counts) == 1 else anchors.take(np.cumsum([0, *counts[:-1]]), axis=1)
+    starts: Ints = np.add(firsts, [len(text) - own[0] for text, own in zip(literals, offsets[:-2], strict=False)])
+    followers = (*literals[1:-1], joint + literals[0])
+    ends = np.roll(starts, -1)
+    ends -= list(map(len, followers))
+    ends[-1, -1] = end - len(literals[-1])
+    if starts[0, 0] != len(literals[0]) or (starts > ends).any():
         return None
-    checks = [*zip(literals[1:-1], literal_starts[1:-1], strict=True), (joint + literals[0], literal_starts[-1, :-1])]
-    return Spans(starts, ends) if all(stands_at(data, literal, places) for literal, places in checks) else None
+    return Spans(starts, ends) if _all_stand(data, followers, ends) else None
+
+
+def _all_stand(data: bytes, literals: tuple[bytes, ...], places: Ints) -> bool:
+    """Whether each literal stands at its column of `places`, which rise. The very last place is not looked at."""
+    columns, offsets, expected, counted = _pieces(literals)
+    rows = min(int(np.searchsorted(places[:, -1], len(data) - len(literals[-1]) - _PIECE_BYTES)), len(places) - 1)
+    pieces = places[:rows] if len(columns) == len(literals) else places[:rows].take(columns, axis=1) + offsets
+    if rows:  # record by record, as going through the block for each literal in turn takes twice as long
+        words = _windows(data, _PIECE_BYTES)[pieces].view("<u8")
+        words ^= expected
+        if (np.bitwise_or.reduce(words) & counted).any():
+            return False
+    return all(map(data.startswith, cycle(literals), places[rows:].ravel()[:-1].tolist()))
+
+
+@functools.lru_cache(maxsize=16)
+def _pieces(literals: tuple[bytes, ...]) -> tuple[Ints, Ints, NDArray[np.uint64], NDArray[np.uint64]]:
+    """Of each: its literal, its offset in that, its bytes, and which of those are not padding."""
+    found = [(index, at) for index, literal in enumerate(literals) for at in range(0, len(literal), _PIECE_BYTES)]
+    pieces = [literals[index][at : at + _PIECE_BYTES] for index, at in found]
+    expected, counted = (
+        np.array(texts, f"S{_PIECE_BYTES}").view("<u8") for texts in (pieces, [b"\xff" * len(p) for p in pieces])
+    )
+    columns, offsets = np.array(found).T
+    return columns, offsets, expected, counted
+
+
+def _windows(data: bytes, size: int) -> NDArray[np.void]:
+    return np.ndarray((len(data) - size + 1,), f"V{size}", data, strides=(1,))
 
 
 @functools.cache
@@ -60,9 +91,5 @@ def _anchor_offsets(literals: tuple[bytes, ...], find_anchors: Callable[[Bytes],
 
 
 def stands_at(data: bytes, literal: bytes, starts: Ints) -> bool:
-    if not len(starts):
-        return True
-    if starts[0] < 0 or starts[-1] + len(literal) > len(data):
-        return False
-    windows = np.ndarray((len(data) - len(literal) + 1,), f"V{len(literal)}", data, strides=(1,))
-    return windows[starts].tobytes() == literal * len(starts)
+    """The literal must fit in `data` at each start."""
+    return _windows(data, len(literal))[starts].tobytes() == literal * len(starts)

@@ -228,3 +228,12 @@ def test_repeated_keys_are_numbered_in_each_record_and_too_many_are_refused(tmp_
     assert extract(tmp_path, "a.jsonl", text).columns == expected
     with pytest.raises(LimitExceeded, match="columns"):
         records.parse(Block("a", b"{" + b'"a":1,' * 500_000 + b'"a":1}'), in_list=False)
+
+
+@pytest.mark.parametrize("row", [0, 1, 100, 198, 199])
+def test_the_fast_path_notices_any_byte_that_differs_between_the_values(row):
+    line = b'{"a": 1, "a_key_of_more_than_thirty_two_bytes": {"b": 2}, "c": 3}\n'
+    assert uniform.uniform_columns(line * 200, in_list=False)[1] == 200
+    for place in (place for place, byte in enumerate(line[:-1]) if byte not in b"123"):
+        changed = line * row + line[:place] + b"X" + line[place + 1 :] + line * (199 - row)
+        assert uniform.uniform_columns(changed, in_list=False) is None, place

@@ -62,23 +62,25 @@ def uniform_columns(data: bytes, in_list: bool) -> tuple[dict[str, Column], int]
     found: dict[int, Written | None] = {**_number_columns(data, *spans)}
     columns: dict[str, Column] = {}
     for column_name, hole in _holes_by_name(literals).items():
-        if not (column := found.get(hole) or _column(data, spans.starts[hole], spans.ends[hole])):
+        if not (column := found.get(hole) or _column(data, *(np.ascontiguousarray(side[:, hole]) for side in spans))):
             return None
         columns[column_name] = column
-    return columns, spans.starts.shape[1]
+    return columns, len(spans.starts)
 
 
 def _number_columns(data: bytes, starts: Ints, ends: Ints) -> dict[int, ReadInPlace]:
-    short, (width, count) = ShortNumbers(data, null=_NULL), starts.shape
+    short, (count, width) = ShortNumbers(data, null=_NULL), starts.shape
 
     def read(holes: Ints, rows: slice = slice(None)) -> Values:
-        chosen, lengths = starts[holes, rows], ends[holes, rows]
+        """Record by record, which is quicker than column by column."""
+        chosen, lengths = starts[rows].take(holes, axis=1), ends[rows].take(holes, axis=1)
         lengths -= chosen
-        return short.read(chosen, lengths)
+        floats, kinds = short.read(chosen, lengths)
+        return Values(np.ascontiguousarray(floats.T), np.ascontiguousarray(kinds.T))
 
     def cut(hole: int) -> pa.Array:
-        is_null = np.frombuffer(data, np.uint8).take(starts[hole]) == _NULL[0]
-        return arrays.nullify(arrays.slices(data, starts[hole], ends[hole]), is_null)
+        is_null = np.frombuffer(data, np.uint8).take(starts[:, hole]) == _NULL[0]
+        return arrays.nullify(arrays.slices(data, starts[:, hole], ends[:, hole]), is_null)
 
     return number_columns(read, cut, likely_columns(read, width, count), count, Syntax.JSON, ".")
 

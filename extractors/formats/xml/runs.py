@@ -34,7 +34,7 @@ class Uniform:
         if joint <= 0 or 2 * size < len(data):
             return None
         spans = find_values(data[:size], literals, shape.separator, any_of(b"<" + shape.quotes))
-        return None if spans is None else cls(data, shape, list(zip(*spans, strict=True)), size)
+        return None if spans is None else cls(data, shape, list(zip(spans.starts.T, spans.ends.T, strict=True)), size)
 
     def record_spans(self) -> tuple[Ints, Ints]:
         return self.spans[0][0] - len(self.shape.literals[0]), self.spans[-1][1] + len(self.shape.literals[-1])
