@@ -163,7 +163,7 @@ def _passes_the_day(times: list[str], counted: arrays.Ints) -> bool:
 def _moves(times: list[str], counted: arrays.Ints) -> arrays.Ints:
     """The steps of a part between rows of the same time."""
     tied, steps = np.array([earlier == later for earlier, later in pairwise(times)], np.bool_), np.diff(counted)
-    return steps[tied & (steps != 0)]
+    return steps.compress(tied & (steps != 0))
 
 
 def _runs_as_a_clock(times: list[str], counted: arrays.Ints, span: int, is_in_series: bool) -> bool | None:
