@@ -373,3 +373,15 @@ def test_a_dataset_of_a_type_that_numpy_lacks_costs_only_itself(tmp_path, caplog
         h5py.h5d.create(file.id, b"clock", h5py.h5t.UNIX_D32LE, h5py.h5s.create_simple((3,)))
     assert list(tables(extract("hdf5", path)).values()) == [{"timestamp": every(SECOND, 3), "v": [1, 2, 3]}]
     assert "a column cannot hold its type" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [(np.arange(3), {"units": "V"}), np.array([(1, "a")] * 3, [("n", "i4"), ("s", h5py.string_dtype())])],
+    ids=["attribute", "compound"],
+)
+def test_a_damaged_type_of_text_is_refused_before_hdf5_crashes_on_it(tmp_path, entry):
+    path = write_hdf5(tmp_path / "a.h5", {"time": EPOCH, "v": entry})
+    path.write_bytes(path.read_bytes().replace(b"\x19\x01\x01\0\x10\0", b"\x19\x7f\x01\0\x10\0"))
+    with pytest.raises(MalformedInput, match="the type of a dataset or attribute is damaged"):
+        extract("hdf5", path)

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from extractors.clients.recordings.hdf5.guard import Guarded
+from extractors.clients.recordings.hdf5.slices import described_type
 from extractors.clients.recordings.hdf5.text_lengths import check_attribute
 from extractors.clients.recordings.values import Values, to_arrow
 
@@ -75,6 +76,7 @@ def attribute(guard: Guarded, item: Any, name: str | bytes) -> Values:
     stored_name = name.encode(errors="surrogateescape") if isinstance(name, str) else name
     if not h5py.h5a.exists(item.id, stored_name):
         return np.empty(0)
-    if (found := h5py.h5a.open(item.id, stored_name)).dtype.hasobject:
+    found = h5py.h5a.open(item.id, stored_name)
+    if described_type(found.get_type().encode())[0].hasobject:
         check_attribute(guard, item, found)
     return np.ravel(item.attrs[name])

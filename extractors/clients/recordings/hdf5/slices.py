@@ -136,5 +136,16 @@ def filters_of(layout: Any) -> list[tuple[Any, ...]]:
 @lru_cache
 def described_type(encoded_type: bytes) -> tuple[np.dtype[Any], bool]:
     """Also whether its values are stored as NumPy holds them."""
-    stored = h5py.h5t.decode(encoded_type)
+    _check_type(stored := h5py.h5t.decode(encoded_type))
     return stored.dtype, stored.dtype.kind in "iuf" and bool(stored == h5py.h5t.py_create(np.dtype(stored.dtype.str)))
+
+
+def _check_type(stored: h5py.h5t.TypeID) -> None:
+    """HDF5 crashes on reading values of varying length that are marked as neither lists nor texts."""
+    if isinstance(stored, h5py.h5t.TypeVlenID) and stored.encode()[3] & 0xF:
+        raise OSError("the type of a dataset or attribute is damaged")
+    if isinstance(stored, h5py.h5t.TypeVlenID | h5py.h5t.TypeArrayID):
+        _check_type(stored.get_super())
+    elif isinstance(stored, h5py.h5t.TypeCompoundID):
+        for member in range(stored.get_nmembers()):
+            _check_type(stored.get_member_type(member))
