@@ -209,10 +209,10 @@ class RabbitMq(_Broker):
         with self.channel() as channel:
             return channel.queue_declare(queue, passive=True).method.message_count
 
-    def feed(self, kind="classic", arguments=(), durable=True, auto_delete=False):
+    def feed(self, kind="classic", arguments=(), durable=True, auto_delete=False, prefix=""):
         import pika
 
-        name = new_name()
+        name = prefix + new_name()
         with self.channel() as channel:
             arguments = {"x-queue-type": kind, **dict(arguments)}
             channel.queue_declare(name, durable=durable, auto_delete=auto_delete, arguments=arguments)

@@ -33,7 +33,9 @@ from extractors.sources.rabbitmq.quorum import put_copies, require_safe_returns
 from extractors.sources.rabbitmq.settings import RabbitSettings
 
 _HEARTBEAT_CHECK_SECONDS = 0.25
-_MOST_SETTLING_SECONDS = 1.0
+_SETTLING_PAUSE_SECONDS = 1.0
+_MOST_SETTLING_SECONDS = 30.0
+_MOST_SILENT_SECONDS = 60.0
 _AHEAD_BYTES = 32 * MIB
 _REPLY_CODES: dict[int, type[ExtractionError]] = {403: AccessDenied, 404: SourceNotFound, 530: AccessDenied}
 _DENIALS = (
@@ -74,6 +76,8 @@ class RabbitConsumer(Consumer):
         """The newest message is one of them. Any that were fetched in vain would then lose their place."""
         self._is_flowing = False
         """Messages have come, and the queue has not been found empty since."""
+        self._silent_seconds = 0.0
+        """Spent waiting since the last of them."""
         self._traits: Traits | None = None
         """Known before the first message is received."""
         self._limit: int | None = None
@@ -89,7 +93,7 @@ class RabbitConsumer(Consumer):
             self._disconnect()
             self._connection = connect(self._parameters, self._on_deliveries)
             self._channel = self._connection.channel(CHANNEL)
-            self._waiting = self._count_waiting()
+            self._waiting = self._counts().message_count
             if settings.exchange and self._run.acknowledges:
                 self._channel.queue_bind(settings.queue, settings.exchange, settings.routing_key)
             self._channel.basic_qos(prefetch_count=self._prefetch)
@@ -115,8 +119,8 @@ class RabbitConsumer(Consumer):
                     self._subscribe(most)
                 self._connection.process_data_events(0 if self._ready else left)
                 self._renew_worn()
-            # A broker that is loaded, or removing a whole part's messages, can be silent past IDLE_SECONDS.
-            self.busy = self._is_flowing and not self._ready and self._count_waiting() > 0
+            self._silent_seconds = 0 if self._ready else self._silent_seconds + seconds
+            self.busy = self._is_flowing and not self._ready and self._is_more_to_come()
             self._renew_worn()
             self._given += len(messages := self._ready.take(most))
             self._is_flowing = self.busy or bool(messages)
@@ -162,6 +166,8 @@ class RabbitConsumer(Consumer):
     def _inspect(self) -> Traits:
         settings, parameters = self._settings, self._parameters
         traits = traits_of(parameters, settings.queue)
+        if traits.kind == "stream":  # each new subscription would start at its end, and skip what lies between
+            raise InvalidConfig(f"{shown(settings.queue)} is a stream. QUEUE must name a classic or quorum queue.")
         if traits.auto_delete and not settings.allow_auto_delete:
             raise InvalidConfig(
                 f"{shown(settings.queue)} is an auto-delete queue: when its last consumer leaves, the broker deletes "
@@ -175,18 +181,30 @@ class RabbitConsumer(Consumer):
             self._spool = open_spool("rabbitmq", identity, settings, self._run)
         return traits
 
-    def _count_waiting(self) -> int:
-        return int(self._channel.queue_declare(self._settings.queue, passive=True).method.message_count)
+    def _counts(self) -> Any:
+        return self._channel.queue_declare(self._settings.queue, passive=True).method
+
+    def _is_more_to_come(self) -> bool:
+        """A broker that is loaded, or removing a whole part's messages, can be silent past `IDLE_SECONDS`."""
+        waiting = self._counts().message_count
+        if waiting and self._silent_seconds > _MOST_SILENT_SECONDS:
+            self._run.note(
+                f"{shown(self._settings.queue)} holds {waiting:,} messages that the broker does not send. Another "
+                "consumer may be its single active one."
+            )
+            return False
+        return bool(waiting)
 
     def _await_settling(self) -> None:
         """A channel passes only about 30 acknowledgments at a time on to a quorum queue, and forgets the rest when it
         closes. The queue counts an ended subscription until all of its messages are settled, as it does others'."""
-        before, deadline = None, 0.0
+        before, started = 0, time.monotonic()
+        last_fall = started
         with self._calling():
-            while count := self._channel.queue_declare(self._settings.queue, passive=True).method.consumer_count:
-                if count != before:
-                    before, deadline = count, time.monotonic() + _MOST_SETTLING_SECONDS
-                elif time.monotonic() > deadline:
+            while count := self._counts().consumer_count:
+                now = time.monotonic()
+                before, last_fall = count, now if count < before or not before else last_fall
+                if now > min(last_fall + _SETTLING_PAUSE_SECONDS, started + _MOST_SETTLING_SECONDS):
                     return
                 time.sleep(0.01)
 

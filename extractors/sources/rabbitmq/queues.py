@@ -5,7 +5,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from pika.exceptions import ChannelClosedByBroker
+from pika import spec
+from pika.exceptions import ChannelClosedByBroker, ConnectionClosedByBroker
 
 from extractors.sources.rabbitmq.connection import apart
 
@@ -13,8 +14,10 @@ _DEFAULT_DELIVERY_LIMIT = 20
 _MOST_GUESSES = 24
 _NEVER_VALID = {"x-queue-leader-locator": "none"}  # so that a queue which has just gone is not made anew
 _DIFFERENCE = re.compile(
-    r"inequivalent arg '([\w-]+)' .* but current is (?:the value )?'(.*?)'(?: of type '(\w+)')?", re.DOTALL
+    r"inequivalent arg '([\w-]+)' .*?(?: but current is (?:the value )?'(.*?)'(?: of type '(\w+)')?|\.\.\.)", re.DOTALL
 )
+_FLAGS = {"durable": False, "auto_delete": True}
+"""What each is if it differs, which holds even where a long name crowds the value out of the answer."""
 
 
 @dataclass(frozen=True)
@@ -27,11 +30,16 @@ class Traits:
 
 
 def traits_of(parameters: Any, queue: str) -> Traits:
-    with apart(parameters) as connection:
-        declared = _declaration(connection, queue)
-        auto_delete = declared.get("auto_delete", False)
-        kind = "classic" if auto_delete else declared.get("x-queue-type") or _kind(connection, queue)
-    return Traits(kind, auto_delete, declared.get("x-delivery-limit", _DEFAULT_DELIVERY_LIMIT))
+    declared: dict[str, Any] = {}
+    try:
+        with apart(parameters) as connection:
+            declared = _declaration(connection, queue)
+            kind = "classic" if "auto_delete" in declared else declared.get("x-queue-type") or _kind(connection, queue)
+    except ConnectionClosedByBroker as error:
+        if error.reply_code != spec.INTERNAL_ERROR:
+            raise
+        kind = "quorum"  # it cannot shorten an answer that is not ASCII, and this kind takes the most care
+    return Traits(kind, "auto_delete" in declared, declared.get("x-delivery-limit", _DEFAULT_DELIVERY_LIMIT))
 
 
 def _declaration(connection: Any, queue: str) -> dict[str, Any]:
@@ -47,12 +55,12 @@ def _declaration(connection: Any, queue: str) -> dict[str, Any]:
         if not (difference := _DIFFERENCE.fullmatch(refusal.removeprefix("PRECONDITION_FAILED - "))):
             break
         name, text, kind = difference.groups()
-        if name in found or name in _NEVER_VALID:
+        if name in found or name in _NEVER_VALID or (text is None and name not in _FLAGS):
             break
-        found[name] = text
-        if kind == "bool" or name in ("durable", "auto_delete"):
+        found[name] = _FLAGS.get(name, text)
+        if kind == "bool":
             found[name] = text == "true"
-        elif kind != "longstr":
+        elif kind != "longstr" and name not in _FLAGS:
             with suppress(ValueError):
                 found[name] = int(text)
         if name in ("auto_delete", "x-queue-type", "x-delivery-limit"):  # they are compared in this order

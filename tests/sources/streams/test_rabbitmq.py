@@ -1,4 +1,6 @@
+import itertools
 import time
+from types import SimpleNamespace
 
 import pika
 import pytest
@@ -210,14 +212,25 @@ def test_a_delivery_limit_of_0_is_refused_before_anything_is_read(rabbit, tmp_pa
     assert take(feed, tmp_path, 2, ignore_delivery_limit=True).columns["n"] == [0, 1]
 
 
-@pytest.mark.parametrize("durable", [True, False])
-def test_an_auto_delete_queue_is_refused_and_keeps_its_messages(rabbit, tmp_path, durable):
-    feed = rabbit.feed(auto_delete=True, durable=durable)
+@pytest.mark.parametrize(("durable", "prefix"), [(True, ""), (False, ""), (False, "long" * 40)])
+def test_an_auto_delete_queue_is_refused_and_keeps_its_messages(rabbit, tmp_path, durable, prefix):
+    feed = rabbit.feed(auto_delete=True, durable=durable, prefix=prefix)
     feed.send(numbered(3))
     for acknowledge in (False, True):
         with pytest.raises(InvalidConfig, match="allow_auto_delete"):
             take(feed, tmp_path, 1, acknowledge=acknowledge)
     assert take(feed, tmp_path, 3, allow_auto_delete=True, prefetch_count=1).columns["n"] == [0, 1, 2]
+
+
+def test_a_queue_whose_name_the_broker_cannot_put_in_a_refusal_is_read(rabbit, tmp_path):
+    feed = rabbit.feed(prefix="日" * 50)
+    feed.send(numbered(3))
+    assert take(feed, tmp_path, 3, reconnect=False).columns["n"] == [0, 1, 2]
+
+
+def test_a_stream_is_refused(rabbit, tmp_path):
+    with pytest.raises(InvalidConfig, match="is a stream"):
+        drain(rabbit.feed("stream"), tmp_path, idle_seconds=0.2)
 
 
 def test_asking_about_a_queue_that_has_gone_does_not_make_it(rabbit, tmp_path):
@@ -235,6 +248,29 @@ def test_a_quorum_queue_gets_every_acknowledgment_before_the_run_ends(rabbit, tm
         consumer.acknowledge(receipts)
     feed.send(numbered(1, 200))
     assert drain(feed, tmp_path, idle_seconds=1).columns["n"] == [200]
+
+
+def test_other_consumers_that_come_and_go_do_not_keep_a_run_from_ending(rabbit, monkeypatch):
+    feed, counts = rabbit.feed("quorum"), itertools.cycle([1, 2])
+    feed.send(numbered(1))
+    monkeypatch.setattr("extractors.sources.rabbitmq.consumer._MOST_SETTLING_SECONDS", 0.2)
+    with connected(feed) as consumer:
+        consumer.acknowledge([message.receipt for message in received(consumer, 1)])
+        monkeypatch.setattr(RabbitConsumer, "_counts", lambda _: SimpleNamespace(consumer_count=next(counts)))
+    assert rabbit.waiting(feed.name) == 0
+
+
+def test_a_queue_that_another_consumer_has_taken_over_becomes_idle(rabbit, monkeypatch, caplog):
+    feed = rabbit.feed(arguments={"x-single-active-consumer": True})
+    feed.send(numbered(5))
+    monkeypatch.setattr("extractors.sources.rabbitmq.consumer._MOST_SILENT_SECONDS", 0.25)
+    with connected(feed, prefetch_count=1) as consumer, rabbit.channel() as other:
+        received(consumer, 1)
+        other.basic_qos(prefetch_count=1)
+        other.basic_consume(feed.name, lambda *_: None)
+        waits = [(len(consumer.receive(1, 0.1)), consumer.busy) for _ in range(4)]
+    assert waits == [(0, True), (0, True), (0, False), (0, False)]
+    assert "holds 3 messages that the broker does not send" in caplog.text
 
 
 def test_deliveries_of_changing_shapes_keep_their_own_bodies_and_properties(rabbit, tmp_path):
