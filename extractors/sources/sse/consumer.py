@@ -113,7 +113,7 @@ class SseConsumer(Consumer):
         if (lengths := np.diff(arrays.text_bytes(events.ids)[0])).any():
             metadata["_event_id"] = events.ids if lengths.all() else [given or None for given in as_list(events.ids)]
         receipts: list[Any] = [None] * len(lengths)
-        if self._run.state.is_kept and self._run.acknowledges:
+        if receipts and self._run.state.is_kept and self._run.acknowledges:
             self._held.append((numbers := range(self._count, self._count + len(lengths)), events.ids))
             receipts, self._count = list(numbers), numbers.stop
         return Messages(events.data, receipts, arrival_times(len(lengths)), metadata)

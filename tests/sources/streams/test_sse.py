@@ -10,13 +10,14 @@ from hypothesis import strategies as st
 
 from extractors import limits
 from extractors.errors import LimitExceeded, MalformedInput, OutputFailed, SourceUnavailable
+from extractors.runtime.streaming import StreamEnded
 from extractors.sources.sse import convert
 from extractors.sources.sse.events import EventParser
 from extractors.testing import run
 from tests.support.brokers import Feed
 from tests.support.http import HANG_UP, Reply, server  # noqa: F401
 from tests.support.servers import wait_until
-from tests.support.streams import following, numbers_in
+from tests.support.streams import connected, following, numbers_in, received
 
 STREAM = {"Content-Type": "text/event-stream; charset=utf-8"}
 NO_MORE = Reply(status=204)
@@ -125,6 +126,15 @@ def test_state_moves_only_past_delivered_events(server, tmp_path):
         run(convert, tmp_path / "c", **job, copy_to=tmp_path / "a-file" / "copies")
     assert run(convert, tmp_path / "d", **job).columns["n"] == [3, 4, 5]
     assert json.loads(job["state_url"].read_text())["values"] == {"last_event_id": "e5"}
+
+
+def test_events_that_the_filter_drops_leave_nothing_held(server, tmp_path):
+    url = server.route("/e", lambda _: events(range(6)))
+    feed = Feed("sse", "e", {"url": url, "state_url": str(tmp_path / "state.json")}, None)
+    with connected(feed, event_filter=["rare"], reconnect=False) as consumer:
+        with pytest.raises(StreamEnded):
+            received(consumer, 1)
+        assert not consumer._inner._held
 
 
 def test_every_number_survives_several_kills(server, tmp_path):
