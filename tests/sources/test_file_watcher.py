@@ -146,6 +146,59 @@ def test_the_list_of_moved_files_leads_to_no_other_folder(watch, inbox, done, tm
     assert (elsewhere.exists(), names_in(done)) == (True, [])
 
 
+@pytest.mark.parametrize("done", ["far"], indirect=True)
+@pytest.mark.parametrize("rewritten", [(2,), (2, 3)])
+def test_an_original_that_is_rewritten_is_read_and_its_copy_stays(watch, inbox, done, writers_are_unseen, rewritten):
+    watch({"a.csv": readings(1)}, move_after_process=done)
+    [kept] = inbox.iterdir()
+    kept.write_text(readings(*rewritten))
+    assert watch(move_after_process=done).columns["psi"] == list(rewritten)
+    assert [(done / name).read_text() for name in shown_in(done)] == [readings(1), readings(*rewritten)]
+
+
+def test_the_list_of_moved_files_brings_no_link_into_the_folder(watch, inbox, done, tmp_path, writers_are_unseen):
+    watch({"a.csv": readings(1)}, move_after_process=done)
+    private = (done / "a.csv").rename(tmp_path / "private.csv")
+    private.write_text(readings(7, 8))
+    (done / "a.csv").symlink_to(private)
+    assert watch(move_after_process=done).columns.get("psi", []) == []
+
+
+def test_a_list_of_moved_files_with_odd_values_is_called_damaged(watch, inbox, done, writers_are_unseen):
+    watch({"a.csv": readings(1)}, move_after_process=done)
+    [listing] = done.glob(".watched-*")
+    listing.write_text(listing.read_text().replace(f", {len(readings(1))},", ', "large",'))
+    with pytest.raises(OutputFailed, match="is damaged"):
+        watch(move_after_process=done)
+
+
+def test_a_moved_file_whose_name_is_not_utf8_is_taken_back(watch, inbox, done, writers_are_unseen):
+    watch({"a\udce9.csv": readings(1)}, move_after_process=done)
+    (done / "a\udce9.csv").write_text(readings(1, 2))
+    assert watch(move_after_process=done).columns["psi"] == [1, 2]
+
+
+def test_a_file_of_a_linked_folder_is_taken_back(watch, inbox, done, tmp_path, monkeypatch, writers_are_unseen):
+    monkeypatch.setattr("extractors.sources.file_watcher.inbox._RESCAN_SECONDS", 0.05)
+    (rig := tmp_path / "rig").mkdir()
+    (inbox / "rig").symlink_to(rig)
+    with (rig / "a.csv").open("w", buffering=1) as logger:
+        logger.write(readings(1))
+        with in_background(watch, move_after_process=done, recursive=True, max_batches=2) as running:
+            wait_until(lambda: not names_in(rig))
+            logger.write(readings(2).partition("\n")[2])
+    assert running.result().columns["psi"] == [1, 1, 2]
+
+
+def test_a_link_moves_though_it_then_leads_to_another_file(watch, inbox, done):
+    done.mkdir()
+    (done / ".latest").write_text(readings(7, 8))
+    (inbox / ".latest").write_text(readings(1))
+    (inbox / "a.csv").symlink_to(".latest")
+    assert watch(move_after_process=done).columns["psi"] == [1]
+    assert (shown_in(inbox), shown_in(done)) == ([], ["a.csv"])
+
+
 def test_nothing_moves_unless_the_copy_is_made_and_acknowledging_is_on(watch, inbox, tmp_path):
     (tmp_path / "blocked").touch()
     with pytest.raises(OutputFailed):

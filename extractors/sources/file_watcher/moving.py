@@ -63,15 +63,16 @@ class Mover:
             return
         target, kept = _moved(file, wanted)
         after = status_of(kept or target)  # whoever reads that folder may have taken it already
-        if after and (after.st_size, after.st_mtime_ns) != (before.st_size, before.st_mtime_ns):  # at the last moment
+        has_changed = after and (after.st_size, after.st_mtime_ns) != (before.st_size, before.st_mtime_ns)
+        if has_changed and not Path(kept or target).is_symlink():  # a moved link may lead to another file
             rename(kept or target, file.key)
             if kept:
                 Path(target).unlink(missing_ok=True)
             return
         self._doubts.forget(target)
-        if is_open is None:
-            inode = status.st_ino if (status := status_of(target) if kept else after) else 0
-            self._doubts.add(Moved(file.key, file.size, target, inode, time.time(), kept))
+        if is_open is None or (kept and has_writer(kept)):  # one may have come while it was being copied
+            inode = after.st_ino if after and not has_changed else 0
+            self._doubts.add(Moved(file.key, file.size, target, inode, before.st_mtime_ns, time.time(), kept))
         elif kept:
             Path(kept).unlink()
         if reason is None:
