@@ -254,19 +254,3 @@ blobs = (client.bucket({bucket!r}).blob(blob.name) for blob in client.list_blobs
         frame = "pd.concat(pd.read_csv(io.BytesIO(blob.download_as_bytes(checksum=None))) for blob in blobs)"
         settings = {"url": server.url(bucket, "*.csv"), "credentials": server.credentials}
         yield Case("cloud-storage", settings, {"pandas": setup + scripts.pandas(frame)})
-
-
-@workload("ttl")
-def ttl(folder, scale):
-    """A plan has a row for each kind of object, so this is all start-up."""
-    plan = [{"object_type": f"Kind{n}", "expiry_in_hours": n, "batch_size": 100} for n in range(1, 201)]
-    setup = """
-import dataclasses
-from nodestream.pipeline.extractors import TimeToLiveConfigurationExtractor
-class Plan(TimeToLiveConfigurationExtractor):
-    async def extract_records(self):
-        async for entry in super().extract_records():
-            yield dataclasses.asdict(entry) | {'graph_object_type': entry.graph_object_type.value}
-"""
-    peers = {"Nodestream": scripts.nodestream(f"Plan('NODE', {plan!r})", setup)}
-    yield Case("ttl", {"graph_object_type": "NODE", "configurations": plan}, peers)
