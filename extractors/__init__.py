@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from extractors.api import Message, Reader, create, list_types, read, read_frame, read_tables, register_source
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["Message", "Reader", "create", "list_types", "read", "read_frame", "read_tables", "register_source"]
 
 
