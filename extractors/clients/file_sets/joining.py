@@ -44,6 +44,7 @@ def _text_of(parse: Callable[[], Batch], name: str, _: int) -> pa.Array:
 
 def join_text(header: Header, names: Sequence[str], files: Sequence[bytes]) -> Joined | None:
     """None unless every line below the headers is one good row."""
+    rows: Callable[[], list[int]]
     if header.is_list:
         items = [len(json_records(data)) if data.startswith(b"[") else 1 for data in files]
         count, rows = sum(items), partial(list, items)
