@@ -15,7 +15,7 @@ from extractors.table.batch import CELL_SYNTAXES, InPlaceKind, ReadInPlace, Synt
 from extractors.table.numbers import FRACTION, MARKED, NEGATIVE, TEXT, WHOLE
 
 _SAMPLED_ROWS = 16
-_GROUP_VALUES = 320_000
+_GROUP_VALUES = 200_000
 _Reading = tuple[int, list[pa.Array | None]]
 
 
