@@ -167,8 +167,10 @@ def test_large_arrays_are_read_in_slices(tmp_path, chunk_bytes, monkeypatch, ver
 
 
 @pytest.mark.parametrize("fast", [True, False])
-def test_a_long_struct_array_is_a_table(tmp_path, chunk_bytes, monkeypatch, fast):
+@pytest.mark.parametrize("positions_held", [0, 1 << 18])
+def test_a_long_struct_array_is_a_table(tmp_path, chunk_bytes, monkeypatch, fast, positions_held):
     chunk_bytes(20_000)
+    monkeypatch.setattr(elements, "_POSITIONS_HELD", positions_held)
     if not fast:
         monkeypatch.setattr(elements, "_GATHERED_BYTES", 0)
     numbers = range(contents.BLOCK_ROWS + 500)

@@ -1,17 +1,18 @@
 """The tagged elements of which a version 5 variable is made. SciPy would load each whole, and crashes on damage."""
 
-import array
 import math
 import struct
 from collections.abc import Iterator
 from functools import partial
+from itertools import islice
 from typing import IO, Any, NamedTuple
 
 import numpy as np
 
 from extractors import limits
+from extractors.clients.recordings.datasets import Reader
 from extractors.clients.recordings.mat import contents
-from extractors.clients.recordings.mat.contents import Array, Cells, Damaged, Unreadable, stored
+from extractors.clients.recordings.mat.contents import BLOCK_ROWS, Array, Cells, Damaged, Unreadable, Vectors, stored
 from extractors.clients.recordings.mat.objects import is_reference
 from extractors.clients.recordings.values import Values
 from extractors.table import arrays
@@ -28,6 +29,7 @@ _LOGICAL, _COMPLEX = 0x200, 0x800
 _LONGEST_DESCRIPTION = limits.MIB
 _LONGEST_NAMES = 64 * limits.MIB  # 64 bytes for each field of a struct
 _GATHERED_BYTES = 16 * limits.MIB
+_POSITIONS_HELD = 1 << 18
 
 
 _Part = tuple[int, int, int]
@@ -47,8 +49,8 @@ class Header(NamedTuple):
 
 
 class Elements:
-    def __init__(self, file: IO[bytes], order: str) -> None:
-        self._file, self._order, self._tag = file, order, struct.Struct(f"{order}II")
+    def __init__(self, file: IO[bytes], order: str, vectors: Vectors) -> None:
+        self._file, self._order, self._tag, self._vectors = file, order, struct.Struct(f"{order}II"), vectors
         self._stored = {kind: np.dtype(order + code) for kind, code in _STORED.items()}
 
     def header(self, position: int) -> Header:
@@ -77,12 +79,12 @@ class Elements:
         if kind == _CHAR:
             return self._text(header)
         if kind == _CELL:
-            return self._cells(self._positions(header, 1))
+            return self._cells(header, 1)[0]
         if kind == _STRUCT:
             return self._struct(header)
         if kind == _OPAQUE:
             _, name = self._bytes(header.parts), self._bytes(header.parts)
-            value = self.value(self._positions(header, 1)[0])
+            value = self._cells(header, 1)[0].item(0)
             return value if is_reference(value) or name == b"FileWrapper__" else contents.OBJECT
         _require(not header.flags or kind in _UNREADABLE)
         return _UNREADABLE.get(kind) or np.empty((0, 0))
@@ -121,22 +123,28 @@ class Elements:
         width, names = max(self._words(header.parts)[0], 1), self._bytes(header.parts, _LONGEST_NAMES)
         padded = (names[start : start + width] for start in range(0, len(names), width))
         fields = unique_names(name.partition(b"\0")[0].decode(errors="backslashreplace") for name in padded)
-        positions = self._positions(header, len(fields))
-        return {name: self._cells(positions[index :: len(fields)]) for index, name in enumerate(fields)} or np.empty(0)
+        return dict(zip(fields, self._cells(header, len(fields)), strict=True)) or np.empty(0)
 
-    def _cells(self, positions: "array.array[int]") -> Cells:
-        return Cells(
-            len(positions),
-            lambda index: self.value(positions[index]),
-            lambda *rows: self._singles(positions[slice(*rows)]),
-        )
+    def _cells(self, header: Header, fields: int) -> list[Cells]:
+        """Those of each field."""
+        size = math.prod(header.shape)
+        read = self._positions(header, size * fields)
 
-    def _singles(self, positions: "array.array[int]") -> Values | None:
+        def item(field: int, index: int) -> Any:
+            return self.value(int(read(index * fields + field, index * fields + field + 1)[0]))
+
+        def singles(field: int, start: int, stop: int) -> Values | None:
+            return self._singles(read(start * fields, stop * fields)[field::fields])
+
+        return [Cells(size, partial(item, field), partial(singles, field)) for field in range(fields)]
+
+    def _singles(self, positions: Values) -> Values | None:
         """A single value starts with 14 words: its tag, flags, shape and empty name, and the tag of its data."""
-        end = positions[-1] + TAG_BYTES + self._tag.unpack(self._read(positions[-1], TAG_BYTES))[1]
-        if end - positions[0] > _GATHERED_BYTES:
+        first, last = int(positions[0]), int(positions[-1])
+        end = last + TAG_BYTES + self._tag.unpack(self._read(last, TAG_BYTES))[1]
+        if end - first > _GATHERED_BYTES:
             return None
-        data, offsets = self._read(positions[0], end - positions[0]) + bytes(64), np.array(positions) - positions[0]
+        data, offsets = self._read(first, end - first) + bytes(64), positions - first
         words = np.frombuffer(data, f"{self._order}u4", len(data) // 4)[offsets[:, None] // 4 + np.arange(14)]
         words = words.astype(np.int64).T
         flags, rows, columns, is_short = int(words[4, 0]), words[8], words[9], words[12] > 0xFFFF
@@ -161,10 +169,19 @@ class Elements:
             values[found] = np.ndarray(len(data) - TAG_BYTES, dtype, data, strides=(1,))[starts[found]]
         return values
 
-    def _positions(self, header: Header, fields: int) -> "array.array[int]":
-        positions = array.array("q", (start - TAG_BYTES for _, start, _ in header.parts))
-        _require(len(positions) == math.prod(header.shape) * fields)
-        return positions
+    def _positions(self, header: Header, count: int) -> Reader:
+        """Where each of the elements that follow starts. Many wait in scratch space."""
+        starts = (start - TAG_BYTES for _, start, _ in header.parts)
+
+        def block(size: int) -> Values:
+            found = np.fromiter(islice(starts, size), np.int64)
+            _require(len(found) == size)
+            return found
+
+        sizes = (min(BLOCK_ROWS, count - done) for done in range(0, count, BLOCK_ROWS))
+        positions = Array.of(block(count)) if count <= _POSITIONS_HELD else self._vectors.keep(map(block, sizes))
+        _require(next(starts, None) is None)
+        return positions.reader(0)
 
     def _array(self, part: _Part, shape: tuple[int, ...]) -> Array:
         return stored(self._file, part[1], self._dtype(part, shape), shape)

@@ -41,15 +41,15 @@ class _Variable:
 @contextmanager
 def described(recording: Recording, file: IO[bytes], vectors: Vectors) -> Iterator[list[Dataset]]:
     with ExitStack() as stack:
-        source = _File(recording, file, stack)
+        source = _File(recording, file, vectors, stack)
         store = cache(source.store)
         variables = Variables(recording, Objects(lambda index: store().item(index), vectors), vectors)
         yield [dataset for name, value in source.variables() for dataset in variables.datasets((name,), value)]
 
 
 class _File:
-    def __init__(self, recording: Recording, file: IO[bytes], stack: ExitStack) -> None:
-        self._recording, self._file = recording, file
+    def __init__(self, recording: Recording, file: IO[bytes], vectors: Vectors, stack: ExitStack) -> None:
+        self._recording, self._file, self._vectors = recording, file, vectors
         header = file.read(HEADER_BYTES)
         self._order = "<" if header.endswith(b"IM") else ">"
         (self._store,) = struct.unpack_from(f"{self._order}Q", header, _STORE_OFFSET)
@@ -102,7 +102,7 @@ class _File:
 
     def _is_needed(self, head: bytes) -> bool:
         """Only a vector's name shows, before it is unpacked, which columns it makes."""
-        header = Elements(io.BytesIO(head), self._order).numeric_header()
+        header = Elements(io.BytesIO(head), self._order, self._vectors).numeric_header()
         if not header or math.prod(header.shape) != max(header.shape):
             return True
         columns = [f"{header.name}.real", f"{header.name}.imag"] if header.is_complex else [header.name]
@@ -141,8 +141,8 @@ class _File:
 
     def _located(self, variable: _Variable) -> tuple[Elements, int]:
         if variable.unpacked is None:
-            return Elements(self._file, self._order), variable.position
-        return Elements(self._scratch(), self._order), variable.unpacked.start
+            return Elements(self._file, self._order, self._vectors), variable.position
+        return Elements(self._scratch(), self._order, self._vectors), variable.unpacked.start
 
     def _read(self, position: int, size: int) -> bytes:
         with self._reading:
