@@ -1,3 +1,4 @@
+import signal
 import sqlite3
 from contextlib import closing
 from datetime import UTC, datetime
@@ -14,6 +15,14 @@ from tests.support.manual import example
 from tests.support.sql import SqliteFile
 
 ads = GoogleAds.fixture()
+
+
+@pytest.fixture(autouse=True)
+def _sigterm_restored():
+    """Dagster gives it SIGINT's handler. In a background job that ignores it, and so would each later server."""
+    before = signal.getsignal(signal.SIGTERM)
+    yield
+    signal.signal(signal.SIGTERM, before)
 
 
 def materialize(asset, day, resources):
